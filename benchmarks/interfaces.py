@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import data
-from benchmarks.problems import Function, Problem
+from benchmarks.problems import ON_REFS, Function, Problem
 
-INTERFACES = ("jit", "eager", "grad", "vmap", "fused", "donated", "scan")
-IN_PLACE = ("donated", "scan")
+INTERFACES = ("jit", "eager", "grad", "vmap", "fused", "donated", "scan", "ref")
+IN_PLACE = ("donated", "scan", "ref")
 BATCH = 4  # of vmap, and the steps of a scan
 
 Runner = Callable[[], Any]
@@ -60,7 +60,28 @@ def compiled(function: Function, interface: str) -> Any:
     return jax.jit(_transformed(function, interface), donate_argnums=donated)
 
 
+def our_runner(problem: Problem, interface: str, arrays: list[jax.Array], mode: str) -> Runner:
+    if interface == "ref":
+        return _ref_runner(functools.partial(problem.ours, mode=mode, mo=ON_REFS), arrays)
+    function = problem.ours if mode == "raise" else functools.partial(problem.ours, mode=mode)
+    return jax_runner(function, interface, arrays)
+
+
+def _ref_runner(update: Function, arrays: list[jax.Array]) -> Runner:
+    # A Ref cannot be waited for, but a result of the same program can.
+    call = jax.jit(lambda *arrays: (update(*arrays), True)[1])
+    ref, rest = jax.new_ref(arrays[0].copy()), arrays[1:]
+
+    def step() -> jax.Ref:
+        call(ref, *rest).block_until_ready()
+        return ref
+
+    return step
+
+
 def jax_runner(function: Function, interface: str, arrays: list[jax.Array]) -> Runner:
+    if interface == "ref":
+        return _ref_runner(lambda ref, *rest: jax.ref.set(ref, ..., function(ref[...], *rest)), arrays)
     call = function if interface == "eager" else compiled(function, interface)
     if interface == "grad":
         return lambda: jax.block_until_ready(call(*arrays))

@@ -5,6 +5,7 @@ Every builder takes NumPy inputs. Contenders get them as arguments, first the on
 
 import dataclasses
 import math
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,10 +21,16 @@ Array = np.ndarray
 _METHODS = {"assign": "set", "sum": "add", "prod": "multiply", "amax": "max", "amin": "min"}
 
 
+# Our functions, with each update replaced by its underscore form.
+ON_REFS = types.SimpleNamespace(
+    **{name[:-1]: getattr(mo, name) for name in mo.__all__ if name.endswith("_")}
+)
+
+
 @dataclasses.dataclass
 class Problem:
     arrays: Sequence[Array]
-    ours: Function  # also takes mode=
+    ours: Function  # also takes mode=, and for an update with an underscore form, mo=ON_REFS
     plain: Sequence[Function]
     torch: Function | None  # takes the torch module first
     touched: int | None = None  # bytes that an update in place must move
@@ -64,7 +71,7 @@ def _along(index: jax.Array, axis: int) -> tuple[jax.Array, ...]:
 def masked_fill(x: Array, mask: Array, around: Function = lambda fill, x: fill(x)) -> Problem:
     return Problem(
         [x, mask],
-        lambda x, m, mode=None: around(lambda x: mo.masked_fill(x, m, -9), x),
+        lambda x, m, mode=None, mo=mo: around(lambda x: mo.masked_fill(x, m, -9), x),
         [lambda x, m: around(lambda x: jnp.where(m, -9, x), x)],
         lambda torch, x, m: x.masked_fill(m, -9),
     )
@@ -99,7 +106,10 @@ def masked_scatter(x: Array, mask: Array, source: Array) -> Problem:
 
     plain = [by_cumsum, by_nonzero, by_place][: 2 + (mask.shape == x.shape)]
     return Problem(
-        [x, mask, source], mo.masked_scatter, plain, lambda _, x, *a: x.masked_scatter(*a)
+        [x, mask, source],
+        lambda x, m, v, mode="raise", mo=mo: mo.masked_scatter(x, m, v, mode=mode),
+        plain,
+        lambda _, x, m, v: x.masked_scatter(m, v),
     )
 
 
@@ -140,8 +150,20 @@ def boolean_set(x: Array, mask: Array, source: Array) -> Problem:
     )
 
 
+def boolean_get(x: Array, mask: Array) -> Problem:
+    """The mask covers x's leading axes."""
+    padded, size = (..., *[None] * (x.ndim - mask.ndim)), int(np.count_nonzero(mask))
+    plain = masked_select(x, mask[padded]).plain
+    return Problem(
+        [x, mask],
+        lambda x, m, mode="raise": mo.at(x)[m].get(size, mode=mode),
+        [lambda x, m, f=f: f(x, m[padded]).reshape(size, *x.shape[m.ndim :]) for f in plain],
+        lambda _, x, m: x[m],
+    )
+
+
 def scatter(x: Array, axis: int, index: Array, src: Array, reduce: str) -> Problem:
-    def ours(x: Any, index: Any, src: Any, mode: Any = "raise") -> jax.Array:
+    def ours(x: Any, index: Any, src: Any, mode: Any = "raise", mo: Any = mo) -> jax.Array:
         if reduce == "sum":
             return mo.scatter_add(x, axis, index, src, mode=mode)
         if reduce == "assign":
@@ -164,10 +186,10 @@ def scatter(x: Array, axis: int, index: Array, src: Array, reduce: str) -> Probl
 
 
 def put_along_axis(x: Array, axis: int, index: Array, src: Array, reduce: str) -> Problem:
-    return dataclasses.replace(
-        scatter(x, axis, index, src, reduce),
-        ours=lambda x, i, v, mode="raise": mo.put_along_axis(x, i, v, axis, reduce, mode=mode),
-    )
+    def ours(x: Any, index: Any, src: Any, mode: Any = "raise", mo: Any = mo) -> jax.Array:
+        return mo.put_along_axis(x, index, src, axis, reduce, mode=mode)
+
+    return dataclasses.replace(scatter(x, axis, index, src, reduce), ours=ours)
 
 
 def broadcast_index_add(x: Array, index: Array, src: Array) -> Problem:
@@ -192,7 +214,7 @@ def gather(x: Array, axis: int, index: Array) -> Problem:
 
 
 def index_update(x: Array, axis: int, index: Array, source: Array, reduce: str) -> Problem:
-    def ours(x: Any, index: Any, source: Any, mode: Any = "raise") -> jax.Array:
+    def ours(x: Any, index: Any, source: Any, mode: Any = "raise", mo: Any = mo) -> jax.Array:
         if reduce in ("assign", "sum"):
             function = mo.index_add if reduce == "sum" else mo.index_copy
             return function(x, axis, index, source, mode=mode)  # type: ignore[operator]
@@ -213,7 +235,7 @@ def index_update(x: Array, axis: int, index: Array, source: Array, reduce: str) 
 def index_fill(x: Array, axis: int, index: Array) -> Problem:
     return Problem(
         [x, index],
-        lambda x, i, mode="raise": mo.index_fill(x, axis, i, 7, mode=mode),
+        lambda x, i, mode="raise", mo=mo: mo.index_fill(x, axis, i, 7, mode=mode),
         [lambda x, i: x.at[(*[slice(None)] * axis, i)].set(7)],
         lambda _, x, i: x.index_fill(axis, i, 7),
         x.nbytes // x.shape[axis] * index.size,
@@ -239,10 +261,27 @@ def put(x: Array, index_of: Function, indices: Sequence[Array], values: Array) -
 
     return Problem(
         [x, values, *indices],
-        lambda x, v, *i, mode="raise": mo.index_put(x, index_of(*i), v, mode=mode),
+        lambda x, v, *i, mode="raise", mo=mo: mo.index_put(x, index_of(*i), v, mode=mode),
         [lambda x, v, *i: x.at[index_of(*i)].set(v)],
         in_torch,
         2 * values.nbytes,
+    )
+
+
+def at_update(x: Array, index_of: Function, index: Array, values: Array, reduce: str) -> Problem:
+    def ours(x: Any, values: Any, index: Any, mode: Any = "raise") -> jax.Array:
+        return getattr(mo.at(x)[index_of(index)], _METHODS[reduce])(values, mode=mode)
+
+    plain = [lambda x, v, i: _reduce_at(x, index_of(i), v, reduce)]
+    return Problem([x, values, index], ours, plain, None, 3 * values.nbytes)
+
+
+def at_get(x: Array, index_of: Function, index: Array) -> Problem:
+    return Problem(
+        [x, index],
+        lambda x, i, mode="raise": mo.at(x)[index_of(i)].get(mode=mode),
+        [lambda x, i: x[index_of(i)]],
+        None,
     )
 
 

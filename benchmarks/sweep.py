@@ -14,9 +14,11 @@ _DTYPES = [np.float32] * 4 + [jnp.bfloat16, jnp.bfloat16, np.float16, np.float64
 _WIDTHS = [1, 1, 1, 2, 3, 4, 7, 8, 16, 33, 64, 100, 128, 257, 512, 1024, 4096]
 _REDUCTIONS = ["assign", "assign", "sum", "sum", "sum", "prod", "mean", "amax", "amin"]
 _SEGMENTS = ["sum", "mean", "prod", "max", "min", "argmax", "argmin", "logsumexp", "softmax"]
-_UPDATES = ["masked_fill", "masked_scatter", "boolean_set", "scatter", "put_along_axis"]
-_UPDATES += ["index_update", "index_update", "index_fill", "index_put"]
-_READS = ["masked_select", "gather", "index_select", "segment", "segment", "gather_segment_sum"]
+_UNDERSCORED = ["masked_fill", "masked_scatter", "scatter", "put_along_axis", "index_update"]
+_UNDERSCORED += ["index_update", "index_fill", "index_put"]
+_UPDATES = [*_UNDERSCORED, "boolean_set", "at_update"]
+_READS = ["masked_select", "boolean_get", "gather", "index_select", "at_get"]
+_READS += ["segment", "segment", "gather_segment_sum"]
 
 
 class Case:
@@ -28,7 +30,7 @@ class Case:
         self.dtype = np.dtype(self._pick(_DTYPES))
         ways = [way for way in interfaces.INTERFACES if way != "grad" or self.dtype.kind != "i"]
         ways = [way for way in ways if self._kind in _UPDATES or way not in interfaces.IN_PLACE]
-        self.interface = self._pick(ways)
+        self.interface = self._pick([w for w in ways if w != "ref" or self._kind in _UNDERSCORED])
         self._size = int(10 ** self._rng.uniform(2, math.log10(most_elements)))
         if self.interface in ("vmap", "scan"):
             self._size //= interfaces.BATCH
@@ -58,7 +60,7 @@ class Case:
     def _masked(self) -> Problem:
         width = self._width(self._size)
         shape = (self._size // width, width)
-        forms = [shape, shape, (shape[0], 1)] + [(1, width)] * (self._kind != "boolean_set")
+        forms = [shape, shape, (shape[0], 1)] + [(1, width)] * self._kind.startswith("masked")
         density, run = self._pick([0, 0.01, 0.1, 0.5, 0.5, 0.9, 1]), self._pick([1, 1, 256])
         x, mask = self._values(*shape), data.mask(self._rng, self._pick(forms), density, run)
         mask.flat[0] = True  # JAX has no formulation for an empty source
@@ -66,11 +68,12 @@ class Case:
         count = np.count_nonzero(mask) * (x.size // mask.size)
         if self._kind == "masked_scatter":
             return problems.masked_scatter(x, mask, self._values(count))
-        if self._kind != "boolean_set":
+        if self._kind.startswith("masked"):
             return getattr(problems, self._kind)(x, mask)
-        if mask.shape == shape:
-            return problems.boolean_set(x, mask, self._values(count))
-        return problems.boolean_set(x, mask[:, 0], self._values(count // width, width))
+        mask, packed = (mask, [count]) if mask.shape == shape else (mask[:, 0], [-1, width])
+        if self._kind == "boolean_get":
+            return problems.boolean_get(x, mask)
+        return problems.boolean_set(x, mask, self._values(count).reshape(packed))
 
     def _indexed(self) -> Problem:
         kind, rng = self._kind, self._rng
@@ -97,8 +100,14 @@ class Case:
             return problems.messages(x.reshape(bound, inner), self._values(count), senders, index)
         if kind in ("gather", "index_select", "index_fill"):
             return getattr(problems, kind)(x, axis, index)
-        if kind == "index_put":
+        if kind in ("index_put", "at_update", "at_get"):
             steps = (slice(None, None, self._say(self._pick([1, 2, -1]))),) * len(after)
             values = np.ascontiguousarray(updates[(..., *steps)])
-            return problems.put(x, lambda i: (*[slice(None)] * axis, i, *steps), [index], values)
+            index_of = lambda i: (*[slice(None)] * axis, i, *steps)  # noqa: E731
+            if kind == "index_put":
+                return problems.put(x, index_of, [index], values)
+            if kind == "at_get":
+                return problems.at_get(x, index_of, index)
+            reduce = self._say(self._pick(["sum", "prod", "amax", "amin"]))
+            return problems.at_update(x, index_of, index, values, reduce)
         return getattr(problems, kind)(x, axis, index, updates, self._say(self._pick(_REDUCTIONS)))

@@ -92,6 +92,7 @@ def _samples(result: Any) -> list[np.ndarray]:
     """Up to about 100k evenly spread elements of each array."""
     found = []
     for leaf in jax.tree.leaves(result):
+        leaf = leaf[...] if isinstance(leaf, jax.Ref) else leaf
         is_jax = isinstance(leaf, jax.Array)
         flat = np.asarray(leaf).reshape(-1) if is_jax else leaf.detach().reshape(-1)
         kept = flat[:: len(flat) // 100_000 | 1]
@@ -115,10 +116,8 @@ def measure(name: str, problem: Problem, interface: str, rounds: int, block: flo
     compile_time = time.perf_counter() - start
 
     runners = {
-        "ours": interfaces.jax_runner(problem.ours, interface, arrays),
-        "drop": interfaces.jax_runner(
-            functools.partial(problem.ours, mode="drop"), interface, arrays
-        ),
+        "ours": interfaces.our_runner(problem, interface, arrays, "raise"),
+        "drop": interfaces.our_runner(problem, interface, arrays, "drop"),
     }
     peers: dict[str, Runner | None] = {"torch": interfaces.torch_runner(problem, interface, host)}
     for number, function in enumerate(problem.plain):

@@ -14,10 +14,10 @@ bool try_strips(const GatherProblem& p, Pool pool) {
   constexpr int64_t kCachedBytes = 4 << 20;
   const Space& space = p.indexed.space;
   const int64_t strip = 256 / p.out.item, reach = p.indexed.reach();
+  const bool lone_column = space.inner_size() % strip == 1;  // its strip would have no lines
   if (p.indexed.indices.size() != 1 || space.inner_stride(Indexed::kTarget) != 1 ||
       space.inner_size() < 4 * strip ||
-      space.inner_size() % strip ==
-          1 ||  // a strip of one column would have no lines 2 * space.count() < reach ||
+      lone_column || 2 * space.count() < reach ||
       p.indexed.indices[0].bound * space.inner_size() * p.out.item <= kCachedBytes ||
       !Walk(p.indexed, false, nullptr).has_lines()) {
     return false;
