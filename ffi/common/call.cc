@@ -63,23 +63,32 @@ Array array_of(const ffi::AnyBuffer& buffer) {
           int64_t(ffi::ByteWidth(buffer.element_type())), int64_t(buffer.element_count())};
 }
 
+// The position of an attribute, or -1. The FFI's own dictionary calls memcmp at each step of a
+// search, which took a third of a small call.
+int64_t find(const XLA_FFI_Attrs& attributes, std::string_view name) {
+  for (int64_t i = 0; i < attributes.size; ++i) {
+    const XLA_FFI_ByteSpan& own = *attributes.names[i];
+    if (own.len != name.size()) continue;
+    size_t same = 0;
+    while (same < own.len && own.ptr[same] == name[same]) ++same;
+    if (same == own.len) return i;
+  }
+  return -1;
+}
+
 template <class T>
-T attribute(const ffi::Dictionary& attributes, std::string_view name) {
-  auto value = attributes.get<T>(name);
-  if (!value) fail(("attribute '" + std::string(name) + "' is missing or mistyped").c_str());
-  return *value;
+T attribute(const XLA_FFI_Attrs& attributes, std::string_view name) {
+  ffi::DiagnosticEngine unread;
+  if (const int64_t i = find(attributes, name); i >= 0) {
+    const auto value = ffi::AttrDecoding<T>::Decode(attributes.types[i], attributes.attrs[i], unread);
+    if (value) return *value;
+  }
+  fail(("attribute '" + std::string(name) + "' is missing or mistyped").c_str());
 }
 
 }  // namespace
 
 void fail(const char* message) { throw std::invalid_argument(message); }
-
-int64_t Array::stride(size_t axis) const {
-  if (shape[axis] == 1) return 0;
-  int64_t result = 1;
-  for (int64_t inner : shape.subspan(axis + 1)) result *= inner;
-  return result;
-}
 
 bool Array::broadcasts_to(Shape other) const {
   return std::ranges::equal(shape, other, [](int64_t a, int64_t b) { return a == b || a == 1; });
@@ -117,7 +126,7 @@ Array Call::result(size_t position) const {
   return array_of(**buffer);
 }
 
-bool Call::has(std::string_view name) const { return attributes_.contains(name); }
+bool Call::has(std::string_view name) const { return find(attributes_, name) >= 0; }
 
 bool Call::flag(std::string_view name) const { return attribute<bool>(attributes_, name); }
 

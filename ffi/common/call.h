@@ -8,8 +8,8 @@
 #include "common/dtype.h"
 #include "common/space.h"
 
+struct XLA_FFI_Attrs;
 namespace xla::ffi {
-class Dictionary;
 class RemainingArgs;
 class RemainingRets;
 }  // namespace xla::ffi
@@ -26,7 +26,11 @@ struct Array {
 
   char* at(int64_t offset) const { return data + offset * item; }
   // The stride along an axis, or 0 where the axis has size 1.
-  int64_t stride(size_t axis) const;
+  int64_t stride(size_t axis) const {
+    int64_t result = shape[axis] != 1;
+    for (int64_t inner : shape.subspan(axis + 1)) result *= inner;
+    return result;
+  }
   bool has_shape(Shape other) const { return std::ranges::equal(shape, other); }
   // Same rank, and every size either the same or 1.
   bool broadcasts_to(Shape other) const;
@@ -42,7 +46,7 @@ int64_t element_count(Shape shape);
 class Call {
  public:
   Call(const xla::ffi::RemainingArgs& operands, const xla::ffi::RemainingRets& results,
-       const xla::ffi::Dictionary& attributes)
+       const XLA_FFI_Attrs& attributes)
       : operands_(operands), results_(results), attributes_(attributes) {}
 
   size_t operand_count() const;
@@ -58,7 +62,7 @@ class Call {
  private:
   const xla::ffi::RemainingArgs& operands_;
   const xla::ffi::RemainingRets& results_;
-  const xla::ffi::Dictionary& attributes_;
+  const XLA_FFI_Attrs& attributes_;
 };
 
 }  // namespace maskops

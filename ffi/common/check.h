@@ -17,7 +17,7 @@ struct CheckProblem {
   // Throws std::out_of_range if the extremes of an operand are outside its range.
   void judge(size_t operand, __int128 lowest, __int128 highest) const;
 
-  std::vector<Array> values;
+  SmallVector<Array, 2> values;
   Array token;
   Shape lows, highs;
   std::string_view messages;

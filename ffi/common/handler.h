@@ -8,6 +8,15 @@
 #include "common/call.h"
 #include "xla/ffi/api/ffi.h"
 
+// Hands a handler its attributes as they come, for Call to look up.
+template <>
+struct xla::ffi::AttrDecoding<const XLA_FFI_Attrs*> {
+  using Type = const XLA_FFI_Attrs*;
+  static std::optional<Type> Decode(XLA_FFI_AttrType, void* attributes, DiagnosticEngine&) {
+    return static_cast<Type>(attributes);
+  }
+};
+
 namespace maskops {
 
 // An XLA handler for kKernel(call, context), where Context is decoded by the FFI (a thread pool, a
@@ -20,13 +29,13 @@ XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
           .Ctx<Context>()
           .RemainingArgs()
           .RemainingRets()
-          .Attrs()
+          .template Attrs<const XLA_FFI_Attrs*>()
           .To(
               [](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                 ffi::Dictionary attributes) -> ffi::Error {
+                 const XLA_FFI_Attrs* attributes) -> ffi::Error {
                 // An exception that reached XLA would lose its message.
                 try {
-                  kKernel(Call(operands, results, attributes), context);
+                  kKernel(Call(operands, results, *attributes), context);
                   return ffi::Error::Success();
                 } catch (const std::out_of_range& error) {
                   return {ffi::ErrorCode::kOutOfRange, error.what()};

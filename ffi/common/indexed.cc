@@ -90,10 +90,15 @@ int64_t Indexed::most_duplicates() const {
   return count;
 }
 
-int64_t Indexed::reach() const {
+int64_t Indexed::choices() const {
   int64_t count = 1;
-  for (int axis = 0; axis < space.rank(); ++axis) count *= is_windowed(axis) ? space.size(axis) : 1;
   for (const IndexArray& index : indices) count *= index.bound;
+  return count;
+}
+
+int64_t Indexed::reach() const {
+  int64_t count = choices();
+  for (int axis = 0; axis < space.rank(); ++axis) count *= is_windowed(axis) ? space.size(axis) : 1;
   return count;
 }
 

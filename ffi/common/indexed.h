@@ -24,7 +24,7 @@ struct Indexed {
   enum Operand { kTarget, kSource, kIndex };
 
   Space space;
-  std::vector<IndexArray> indices;
+  SmallVector<IndexArray, 2> indices;
   bool wrap = false;              // negative indices count from the end
   bool* saw_bad_index = nullptr;  // if given, the CPU kernels set it when they drop an update
 
@@ -35,6 +35,8 @@ struct Indexed {
   bool has_rows() const;
   // The most updates that one element of x can receive.
   int64_t most_duplicates() const;
+  // The number of targets that the indices choose between, at one position of the windows.
+  int64_t choices() const;
   // The number of elements of x that the indices could reach.
   int64_t reach() const;
 };

@@ -104,7 +104,8 @@ struct Extremum : Converting<T, T> {
   }
   static MASKOPS_INLINE T combine(T a, T b) {
     if constexpr (kIsHalf<T>) {
-      return T(pick(rank(a) > rank(b), uint32_t(a), uint32_t(b)));
+      const int16_t left = rank(a), right = rank(b);
+      return T(mirrored(int16_t((left > right ? left : right) + kNaNs)) ^ kFlip);
     } else {
       const T best = (kMax ? a > b : a < b) ? a : b;
       return is_nan(a) ? a : best;
@@ -112,12 +113,14 @@ struct Extremum : Converting<T, T> {
   }
 
  private:
-  // Orders halves without converting them: larger is better, and NaN best.
+  static constexpr int16_t kNaNs = std::is_same_v<T, Half> ? 0x3ff : 0x7f;  // of each sign
+  static constexpr int16_t kFlip = kMax ? 0 : INT16_MIN;
+
+  // Between sign and magnitude, and an integer in the same order. It is its own inverse.
+  static MASKOPS_INLINE int16_t mirrored(int16_t bits) { return bits ^ (bits >> 15 & 0x7fff); }
+  // Orders halves without converting them: larger is better. The lowest NaNs wrap round to the top.
   static MASKOPS_INLINE int16_t rank(T value) {
-    constexpr int16_t kInfinity = std::is_same_v<T, Half> ? 0x7c00 : 0x7f80;
-    const int16_t size = int16_t(value) & 0x7fff;
-    const int16_t worse = -int16_t(((int16_t(value) < 0) == kMax) & (size <= kInfinity));
-    return int16_t((size ^ worse) - worse);
+    return int16_t(mirrored(int16_t(value) ^ kFlip) - kNaNs);
   }
 };
 

@@ -4,7 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
-#include <vector>
+
+#include "common/small_vector.h"
 
 namespace maskops {
 
@@ -15,10 +16,7 @@ inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 // Sizes, strides and origins count elements. A stride of 0 broadcasts.
 class Space {
  public:
-  explicit Space(int operands = 0) : operands_(operands) {
-    table_.reserve(operands + 4 * (operands + 1));
-    table_.resize(operands);
-  }
+  explicit Space(int operands = 0) : operands_(operands) { table_.resize(operands); }
 
   int operands() const { return operands_; }
   int rank() const { return rank_; }
@@ -122,7 +120,7 @@ class Space {
   size_t slot(int axis) const { return operands_ + size_t(axis) * (operands_ + 1); }
 
   int operands_, rank_ = 0;
-  std::vector<int64_t> table_;  // the origins, then each axis's size and strides
+  SmallVector<int64_t, 24> table_;  // the origins, then each axis's size and strides
 };
 
 }  // namespace maskops

@@ -98,7 +98,7 @@ SparseAccumulator::SparseAccumulator(const ScatterProblem& problem, const Reduce
       acc_(entries * width * reducer.acc_bytes) {}
 
 void SparseAccumulator::add(Entries entries, Rows rows) {
-  int64_t slots[Walk::kBlock], used = used_;
+  int64_t slots[kMostEntries], used = used_;
   int64_t *offsets = offsets_.get(), *counts = counts_.get();
   int32_t* table = table_.data();
   const size_t last = table_.size() - 1;

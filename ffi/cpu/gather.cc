@@ -46,7 +46,7 @@ void for_stretches(const Indexed& indexed, int64_t item, bool staged, Pool pool,
   const int64_t width = walk.rows().width, step = walk.rows().target_step;
   const int64_t most = (staged ? Stretch::kStagedBytes : kMinTaskBytes) / item;
   if (width <= most) {
-    const int64_t rows = staged ? most / width : Walk::kBlock;
+    const int64_t rows = staged ? most / width : kMostEntries;
     // A random read costs more than the bytes that it brings.
     return pool.for_ranges(walk.entries(), 2 * width * item + 16, [&](int64_t begin, int64_t end) {
       // The loop over short lines keeps too few cache misses in flight.

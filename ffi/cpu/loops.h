@@ -13,6 +13,8 @@
 #define MASKOPS_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
 #endif
 
+#define MASKOPS_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace maskops::cpu {
 
 // Mask loops take their cells in groups of this many.
@@ -52,6 +54,8 @@ struct IndexBlock {
     if (saw_bad_index) __atomic_store_n(saw_bad_index, true, __ATOMIC_RELAXED);
   }
 };
+
+inline constexpr int64_t kMostEntries = 512;  // at a time: their offsets stay in L1
 
 // Pairs of a target and a source, each the start of a row.
 struct Entries {

@@ -90,15 +90,19 @@ void Partition::replay(int64_t bucket, int64_t begin, int64_t end, const Visit& 
   end += starts_[bucket];
   with_record_type([&]<class Payload>(Tag<Payload>) {
     const auto* records = reinterpret_cast<Record<Payload>*>(records_.get());
-    int64_t targets[Walk::kBlock];
-    std::conditional_t<kIsOffset<Payload>, int64_t, Payload> payloads[Walk::kBlock];
-    for (; begin < end; begin += Walk::kBlock) {
-      const int64_t n = std::min(Walk::kBlock, end - begin);
+    int64_t targets[kMostEntries];
+    std::conditional_t<kIsOffset<Payload>, int64_t, Payload> payloads[kMostEntries];
+    for (; begin < end; begin += kMostEntries) {
+      const int64_t n = std::min(kMostEntries, end - begin);
       for (int64_t i = 0; i < n; ++i) {
         targets[i] = records[begin + i].cell;
         payloads[i] = records[begin + i].payload;
       }
       if constexpr (kIsOffset<Payload>) {
+        // The misses of the rows would hold up the next records.
+        for (int64_t i = begin + n; i < std::min(begin + 2 * n, end); i += 4) {
+          __builtin_prefetch(records + i);
+        }
         visit({targets, payloads, 0, 0, n}, walk_.rows());
       } else {
         visit({targets, nullptr, 0, 1, n}, {reinterpret_cast<const char*>(payloads), 1, 1, 1, 1});

@@ -14,14 +14,7 @@ namespace {
 
 constexpr int64_t kNarrowTile = 32;  // columns
 
-// The cells that the indices choose between, at one position of the windows.
-int64_t cells_per_column(const Indexed& indexed) {
-  int64_t cells = 1;
-  for (const IndexArray& index : indexed.indices) cells *= index.bound;
-  return cells;
-}
-
-// Counting costs about as much as adding single elements into a wide table that stays in cache.
+// Counting costs about as much as adding narrow rows into a wide table that stays in cache.
 bool has_short_sums(const Indexed& indexed, Pool pool) {
   if (indexed.most_duplicates() <= kShortSum) return true;
   const int64_t updates = indexed.space.count(), reach = indexed.reach();
@@ -29,8 +22,9 @@ bool has_short_sums(const Indexed& indexed, Pool pool) {
   const Space& space = indexed.space;
   const int64_t columns =
       space.inner_stride(Indexed::kTarget) == 0 ? 1 : std::min(space.inner_size(), kNarrowTile);
-  const bool cached = cells_per_column(indexed) * columns * 8 <= 4 * kBlockBytes;
-  if (cached && 2 * updates >= reach && !indexed.has_rows()) return false;
+  const bool cached = indexed.choices() * columns * 8 <= 4 * kBlockBytes;
+  const bool narrow = !indexed.has_rows() || space.inner_size() <= 4;
+  if (cached && narrow && 2 * updates >= reach) return false;
   return has_few_duplicates(indexed, pool);
 }
 
@@ -44,7 +38,7 @@ int64_t tiles_wanted(const Indexed& indexed, const ReduceLoops& reducer) {
 // Narrow tiles read the updates in short strides, which only pays if their cells then fit in cache.
 int64_t least_inner(const Indexed& indexed, const ReduceLoops& reducer) {
   if (indexed.has_rows()) return 1024;
-  const bool fits = 16 * cells_per_column(indexed) * reducer.acc_bytes <= kUncutScalarBytes;
+  const bool fits = 16 * indexed.choices() * reducer.acc_bytes <= kUncutScalarBytes;
   const bool has_table = reducer.merge && indexed.space.count() * kSparse >= indexed.reach();
   return !fits ? 4096 : has_table ? kNarrowTile : 256;
 }
@@ -104,6 +98,10 @@ void run_scatter(const ScatterProblem& problem, Reducer reducer, bool whole_rows
   if (updates == 0) return;
 
   if (reducer.short_sums.clear && has_short_sums(indexed, pool)) reducer.any = reducer.short_sums;
+  if (updates <= kTileUpdates && reducer.any.in_place) {  // planning would take as long
+    const Walk walk(indexed, indexed.has_rows(), problem.updates.data);
+    return walk.combine(reducer.any.accumulate, out.data, 0, walk.entries());
+  }
   const Tiles tiles(indexed, tiles_wanted(indexed, reducer.any),
                     whole_rows ? updates : least_inner(indexed, reducer.any));
   const TileScatter scatter{problem, reducer, tiles_copy ? &x : nullptr, whole_rows, tiles.count()};

@@ -118,7 +118,7 @@ class NumberedTile {
     const Space& offsets = cells_.offsets;
     const int64_t first = offsets.offset(bucket.first, 0), step = offsets.inner_stride(0);
     bucket.partition.replay(bucket.number, 0, bucket.entries, [&](Entries block, Rows rows) {
-      int64_t targets[Walk::kBlock];
+      int64_t targets[kMostEntries];
       const std::span cells(block.targets, block.count);
       if (offsets.rank() <= 1) {
         std::ranges::transform(cells, targets, [=](int64_t cell) { return first + cell * step; });

@@ -16,7 +16,7 @@ class Tiles {
 
  private:
   const Indexed& whole_;
-  std::vector<int64_t> extents_;  // of a tile, per axis
+  SmallVector<int64_t, 4> extents_;  // of a tile, per axis
   int64_t count_ = 1;
 };
 

@@ -9,8 +9,6 @@ namespace maskops::cpu {
 
 class Walk {
  public:
-  static constexpr int64_t kBlock = 512;  // entries at a time: their offsets stay in L1
-
   // With `by_rows`, an entry is a whole run of the inner axis.
   Walk(Indexed indexed, bool by_rows, const char* source);
 
@@ -22,8 +20,8 @@ class Walk {
   // bad index is negative.
   template <class Visit>
   void targets(int64_t begin, int64_t end, Visit visit) const {
-    alignas(64) int64_t targets[kBlock];
-    indexed_.space.for_each_block(begin, end, kBlock, [&](int64_t at, int64_t rows, int64_t n) {
+    alignas(64) int64_t targets[kMostEntries];
+    indexed_.space.for_each_block(begin, end, kMostEntries, [&](int64_t at, int64_t rows, int64_t n) {
       decode(targets, at, rows, n);
       visit(at, targets, rows * n);
     });
@@ -32,8 +30,8 @@ class Walk {
   // Covers entries [begin, end) in order with visit(Entries), leaving out those with a bad index.
   template <class Visit>
   void pairs(int64_t begin, int64_t end, Visit visit) const {
-    alignas(64) int64_t targets[kBlock], sources[kBlock];
-    indexed_.space.for_each_block(begin, end, kBlock, [&](int64_t at, int64_t rows, int64_t n) {
+    alignas(64) int64_t targets[kMostEntries], sources[kMostEntries];
+    indexed_.space.for_each_block(begin, end, kMostEntries, [&](int64_t at, int64_t rows, int64_t n) {
       visit(pair_up(targets, sources, at, rows, n));
     });
   }
@@ -60,8 +58,8 @@ class Walk {
   void pairs_reversed(Visit visit) const {
     std::vector<int64_t> starts;
     for (int64_t end = entries(); end > 0; starts.clear()) {
-      const int64_t begin = std::max<int64_t>(end - 8 * kBlock, 0);
-      indexed_.space.for_each_block(begin, end, kBlock,
+      const int64_t begin = std::max<int64_t>(end - 8 * kMostEntries, 0);
+      indexed_.space.for_each_block(begin, end, kMostEntries,
                                     [&](int64_t at, int64_t, int64_t) { starts.push_back(at); });
       for (auto at = starts.rbegin(); at != starts.rend(); end = *at++) pairs(*at, end, visit);
     }

@@ -2,22 +2,17 @@
 // ThreadSanitizer, and on emulated processors.
 #pragma once
 
-#include <deque>
-#include <map>
-#include <mutex>
-#include <string>
 #include <thread>
-#include <variant>
 #include <vector>
 
+#include "common/described_call.h"
 #include "cpu/kernels.h"
-#include "xla/ffi/api/ffi.h"
 
 namespace native {
 
 namespace ffi = xla::ffi;
 using Integers = std::vector<int64_t>;
-using Attributes = std::map<std::string, std::variant<bool, int64_t, Integers, std::string>>;
+using maskops::Attributes;
 using Kernel = void (*)(const maskops::Call&, maskops::cpu::Pool);
 
 struct Tensor {
@@ -39,54 +34,13 @@ struct Threads {
   std::vector<std::thread> started;
 };
 
-// Operands or results, as the C API lists them.
-template <class List, class Kind>
-struct Buffers {
-  Buffers(std::vector<Tensor>& tensors, Kind kind) : kinds(tensors.size(), kind) {
-    for (Tensor& t : tensors) {
-      buffers.push_back({sizeof(XLA_FFI_Buffer), nullptr, XLA_FFI_DataType(t.dtype), t.bytes.data(),
-                         int64_t(t.shape.size()), t.shape.data()});
-      pointers.push_back(&buffers.back());
-    }
-    list = {sizeof(List), nullptr, int64_t(kinds.size()), kinds.data(), pointers.data()};
+inline maskops::DescribedCall::Buffers described(std::vector<Tensor>& tensors) {
+  maskops::DescribedCall::Buffers buffers;
+  for (Tensor& t : tensors) {
+    buffers.push_back(maskops::buffer_of(XLA_FFI_DataType(t.dtype), t.shape, t.bytes.data()));
   }
-
-  std::vector<Kind> kinds;
-  std::deque<XLA_FFI_Buffer> buffers;
-  std::vector<void*> pointers;
-  List list;
-};
-
-struct AttributeList {
-  explicit AttributeList(Attributes& attributes) {
-    for (auto& [name, value] : attributes) {
-      names.push_back(&spans.emplace_back(XLA_FFI_ByteSpan{name.data(), name.size()}));
-      std::visit([&](auto& held) { add(held); }, value);
-    }
-    list = {sizeof(list), nullptr,      int64_t(names.size()),
-            kinds.data(), names.data(), values.data()};
-  }
-
-  void add(XLA_FFI_AttrType kind, void* value) { kinds.push_back(kind), values.push_back(value); }
-  void add(XLA_FFI_Scalar scalar) { add(XLA_FFI_AttrType_SCALAR, &scalars.emplace_back(scalar)); }
-  void add(bool& flag) { add({XLA_FFI_DataType_PRED, &flag}); }
-  void add(int64_t& integer) { add({XLA_FFI_DataType_S64, &integer}); }
-  void add(std::string& text) {
-    add(XLA_FFI_AttrType_STRING, &spans.emplace_back(XLA_FFI_ByteSpan{text.data(), text.size()}));
-  }
-  void add(Integers& all) {
-    add(XLA_FFI_AttrType_ARRAY,
-        &arrays.emplace_back(XLA_FFI_Array{XLA_FFI_DataType_S64, all.size(), all.data()}));
-  }
-
-  std::deque<XLA_FFI_ByteSpan> spans;
-  std::deque<XLA_FFI_Scalar> scalars;
-  std::deque<XLA_FFI_Array> arrays;
-  std::vector<XLA_FFI_AttrType> kinds;
-  std::vector<XLA_FFI_ByteSpan*> names;
-  std::vector<void*> values;
-  XLA_FFI_Attrs list;
-};
+  return buffers;
+}
 
 inline void call(Kernel kernel, std::vector<Tensor>& operands, std::vector<Tensor>& results,
                  Attributes& attributes, int64_t thread_count) {
@@ -104,13 +58,9 @@ inline void call(Kernel kernel, std::vector<Tensor>& operands, std::vector<Tenso
   auto pool = ffi::CtxDecoding<ffi::ThreadPool>::Decode(
       &api, reinterpret_cast<XLA_FFI_ExecutionContext*>(&threads), diagnostic);
 
-  const Buffers<XLA_FFI_Args, XLA_FFI_ArgType> args(operands, XLA_FFI_ArgType_BUFFER);
-  const Buffers<XLA_FFI_Rets, XLA_FFI_RetType> rets(results, XLA_FFI_RetType_BUFFER);
-  const AttributeList attrs(attributes);
+  const maskops::DescribedCall call(described(operands), described(results), attributes);
   const maskops::cpu::KeepSubnormals exact;
-  kernel(maskops::Call(ffi::RemainingArgs(&args.list, 0), ffi::RemainingRets(&rets.list, 0),
-                       ffi::Dictionary(&attrs.list)),
-         maskops::cpu::Pool(*pool));
+  kernel(call.call(), maskops::cpu::Pool(*pool));
 }
 
 }  // namespace native

@@ -16,13 +16,22 @@ void gather_rows(T* __restrict out, const T* x, const int64_t* targets, int64_t 
   }
   int64_t all = 0;
   for (int64_t i = 0; i < count; ++i) all |= targets[i];
-  if (all >= 0 && x_step == 1) {
-    return for_rows<T>(
-        count, width, rows.far_targets,
-        [=](int64_t i, auto prefetch) { prefetch(x + targets[i], width * sizeof(T)); },
+  const auto copy = [=](auto step, bool fetches) {
+    const int64_t lowest = step < 0 ? (width - 1) * step : 0;
+    const int64_t bytes = ((step < 0 ? -lowest : (width - 1) * step) + 1) * sizeof(T);
+    for_rows<T>(
+        count, width, fetches,
+        [=](int64_t i, auto prefetch) { prefetch(x + targets[i] + lowest, bytes); },
         [=](int64_t i) {
-          return [to = out + i * width, row = x + targets[i]](int64_t w, auto) { to[w] = row[w]; };
+          return [=, to = out + i * width, row = x + targets[i]](int64_t w, auto) {
+            to[w] = row[w * step];
+          };
         });
+  };
+  if (all >= 0) {
+    if (x_step == 1) return copy(Step<1>(), rows.far_targets);
+    if (x_step == -1) return copy(Step<-1>(), rows.far_targets);
+    return copy(x_step, rows.far_targets);
   }
   for (int64_t i = 0; i < count; ++i, out += width) {
     if (targets[i] < 0) {

@@ -1,6 +1,7 @@
 // The loops of a scatter, for any functor of common/reductions.h.
 #pragma once
 
+#include "cpu/loops/gather.h"
 #include "cpu/loops/rows.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
@@ -24,6 +25,37 @@ void merge(char* data, const char* later_data, int64_t n) {
   for (int64_t i = 0; i < n; ++i) acc[i] = R::combine(acc[i], later[i]);
 }
 
+[[gnu::noinline]] inline void locate_rows(int64_t* __restrict targets, int64_t* __restrict sources,
+                                          const Entries& block, int64_t target_scale) {
+  const Entries entries = block;
+  for (int64_t i = 0; i < entries.count; ++i) targets[i] = entries.targets[i] * target_scale;
+  if (entries.sources) return void(memcpy(sources, entries.sources, entries.count * 8));
+  int64_t source = entries.first_source;
+  for (int64_t i = 0; i < entries.count; ++i, source += entries.source_step) sources[i] = source;
+}
+
+// For rows that run backwards through the result: turns their sources round, a few at a time.
+inline void combine_reversed(decltype(Combine::entries) forwards, int64_t item, char* data,
+                             const Entries& entries, const Rows& rows) {
+  constexpr int64_t kBytes = 8 << 10;
+  alignas(64) char turned[kBytes];
+  int64_t targets[kMostEntries], sources[kMostEntries];
+  for (int64_t end = rows.width; end > 0; end -= kBytes / item) {
+    const int64_t width = end < kBytes / item ? end : kBytes / item;
+    const int64_t most = kBytes / (width * item);
+    for (int64_t first = 0; first < entries.count; first += most) {
+      const int64_t n = entries.count - first < most ? entries.count - first : most;
+      for (int64_t i = 0; i < n; ++i) {
+        targets[i] = entries.targets[first + i] - (end - 1);
+        sources[i] = source_at(entries, first + i) + (end - 1) * rows.source_step;
+      }
+      gather(item, turned, rows.source, sources, n,
+             {nullptr, width, 1, -rows.source_step, 1, entries.sources != nullptr});
+      forwards(data, {targets, nullptr, 0, width, n}, {turned, width, 1, 1, 1, rows.far_targets});
+    }
+  }
+}
+
 template <class R>
 void combine_entries(char* data, const Entries& block, const Rows& layout) {
   using Acc = typename R::Acc;
@@ -44,46 +76,71 @@ void combine_entries(char* data, const Entries& block, const Rows& layout) {
     return each([&](int64_t i) { return entries.first_source + i * entries.source_step; });
   }
 
-  const auto fetch = [=](int64_t i, auto prefetch) {
-    // Wide rows are fetched even in order, as the hardware stops at the end of each page.
-    if (entries.sources || rows.width >= kFullBlock<T>) {
-      prefetch(values + source_at(entries, i), rows.width * sizeof(T));
-    }
-    // Wide rows come here by buckets, whose targets are in cache.
-    const int64_t bytes = rows.width < kFullBlock<T> ? rows.width * sizeof(Acc) : 1;
-    prefetch(cells + entries.targets[i] * rows.target_scale, bytes);
-  };
+  if (rows.target_step == -1) {
+    return combine_reversed(combine_entries<R>, sizeof(T), data, block, layout);
+  }
+
+  // Worked out beforehand, in vectors, as a narrow row takes no longer than finding it.
+  int64_t targets[kMostEntries], sources[kMostEntries];
+  locate_rows(targets, sources, entries, rows.target_scale);
+  // Wide rows are fetched even in order, as the hardware stops at the end of each page.
+  const bool wide = rows.width >= kFullBlock<T>, fetches_source = entries.sources || wide;
   const bool fetches = rows.far_targets || entries.sources;
-  const auto acc_at = [=](int64_t i) { return cells + entries.targets[i] * rows.target_scale; };
-  if (rows.target_step == 1 && rows.source_step == 1) {
-    return for_rows<T>(entries.count, rows.width, fetches, fetch, [=](int64_t i) {
-      return [acc = acc_at(i), row = values + source_at(entries, i)](int64_t w, auto few) {
-        acc[w] = R::combine(acc[w], lift<R, few>(row[w]));
+  const auto fetch = [&](int64_t i, auto prefetch) MASKOPS_INLINE_LAMBDA {
+    if (fetches_source) prefetch(values + sources[i], rows.width * sizeof(T));
+    // Wide rows come here by buckets, whose targets are in cache.
+    prefetch(cells + targets[i], wide ? 1 : rows.width * sizeof(Acc));
+  };
+  const auto each = [&](auto target_step, auto source_step) {
+    for_rows<T>(entries.count, rows.width, fetches, fetch, [&](int64_t i) {
+      return [=, acc = cells + targets[i], row = values + sources[i]](int64_t w, auto few) {
+        Acc& cell = acc[w * target_step];
+        cell = R::combine(cell, lift<R, few>(row[w * source_step]));
       };
     });
-  }
-  // Of broadcast rows only a fill is common enough for code of its own.
+  };
+  if (rows.target_step == 1 && rows.source_step == 1) return each(Step<1>(), Step<1>());
+  // Only overwrites are common enough, broadcast or strided, for code of their own.
   if constexpr (std::is_same_v<R, Assign<T>>) {
-    if (rows.target_step == 1 && rows.source_step == 0) {
-      return for_rows<T>(entries.count, rows.width, fetches, fetch, [=](int64_t i) {
-        return [acc = acc_at(i), value = values[source_at(entries, i)]](int64_t w, auto) {
-          acc[w] = value;
-        };
-      });
-    }
+    if (rows.target_step == 1 && rows.source_step == 0) return each(Step<1>(), Step<0>());
+    if (rows.source_step == 1) return each(rows.target_step, Step<1>());
   }
   for (int64_t i = 0; i < entries.count; ++i) {
     if (i + kAhead < entries.count) fetch(i + kAhead, prefetch_row);
-    Acc* acc = acc_at(i);
-    const T* row = values + source_at(entries, i);
+    Acc* acc = cells + targets[i];
+    const T* row = values + sources[i];
     if (rows.target_step == 1 && rows.source_step == 0) {
       const Acc value = R::lift(*row);
       for (int64_t w = 0; w < rows.width; ++w) acc[w] = R::combine(acc[w], value);
       continue;
     }
+#pragma GCC unroll 4
     for (int64_t w = 0; w < rows.width; ++w, acc += rows.target_step, row += rows.source_step) {
       *acc = R::combine(*acc, lift<R, true>(*row));
     }
+  }
+}
+
+// Takes rows off the front of lines that share their indices, four at a time: each index is then
+// read once, and updates of a hot cell need not wait for each other.
+template <class R>
+MASKOPS_INLINE void combine_in_fours(char* data, Lines& lines) {
+  const int32_t* indices = first_index(lines);
+  const int64_t target_step = lines.target.row_step, source_step = lines.source.row_step;
+  for (; lines.rows >= 4; lines.rows -= 4) {
+    auto* cells = reinterpret_cast<typename R::Acc*>(data) + lines.target.first;
+    const auto* values = reinterpret_cast<const typename R::Value*>(lines.values) + lines.source.first;
+    for (int64_t i = 0; i < lines.columns; ++i, values += lines.source.column_step) {
+      int64_t position = indices[i];
+      if (!resolve(position, lines.index)) continue;
+#pragma GCC unroll 4
+      for (int row = 0; row < 4; ++row) {
+        auto& cell = cells[position + row * target_step];
+        cell = R::combine(cell, lift<R, true>(values[row * source_step]));
+      }
+    }
+    lines.target.first += 4 * target_step;
+    lines.source.first += 4 * source_step;
   }
 }
 
@@ -91,7 +148,7 @@ template <class R>
 void combine_lines(char* data, const Lines& block) {
   using Acc = typename R::Acc;
   using T = typename R::Value;
-  const Lines lines = block;
+  Lines lines = block;
   const auto each = [&](int64_t stride, int64_t target_step, int64_t source_step, auto fetch) {
     const Ramp index = lines.index.ramp;
     const int32_t* indices = first_index(lines);
@@ -119,8 +176,9 @@ void combine_lines(char* data, const Lines& block) {
   const bool fetches = lines.index.bound * lines.index.stride * sizeof(Acc) > (1 << 20);
   const auto no_fetch = [](const Acc*, const int32_t*) {};
   const int64_t stride = lines.index.stride, step = lines.target.column_step;
-  if (!fetches && stride == 1 && step == 0 && lines.source.column_step == 1) {
-    return each(1, 0, 1, no_fetch);
+  if (!fetches && stride == 1 && step == 0) {
+    if (lines.index.ramp.row_step == 0 && lines.target.row_step != 0) combine_in_fours<R>(data, lines);
+    if (lines.source.column_step == 1) return each(1, 0, 1, no_fetch);
   }
   if (!fetches) return each(stride, step, lines.source.column_step, no_fetch);
   const Ramp index = lines.index.ramp;

@@ -23,10 +23,14 @@ inline constexpr auto prefetch_row = [](const void* row, int64_t bytes) {
 };
 
 // Without a loop, whose length would change from one row to the next.
-inline constexpr auto prefetch_narrow_row = [](const void* row, int64_t bytes) {
+inline constexpr auto prefetch_narrow_row = [](const void* row, int64_t bytes) MASKOPS_INLINE_LAMBDA {
   prefetch_line(row);
   prefetch_line(static_cast<const char*>(row) + bytes - 1);
 };
+
+// A step that the compiler knows.
+template <int64_t kStep>
+using Step = std::integral_constant<int64_t, kStep>;
 
 // Loops here call each(column, whether its block is small) in independent blocks of fixed sizes:
 // each is a few vector instructions, where a vectorised loop would leave a short row to its scalar
@@ -40,45 +44,38 @@ MASKOPS_INLINE void for_block(int64_t first, Each each) {
 template <class T>
 inline constexpr int kFullBlock = sizeof(T) < 4 ? 32 : 16;
 
-// Calls block.operator()<size>(first) to cover what is left of a row after its full blocks.
-template <class T, class Block>
-MASKOPS_INLINE void for_last_blocks(int64_t width, Block block) {
-  int64_t i = width & -kFullBlock<T>;
-  if (i == width) return;
-  if (kFullBlock<T> > 16 && width & 16) block.template operator()<16>(i), i += 16;
-  if (width & 8) block.template operator()<8>(i), i += 8;
-  if (width & 4) block.template operator()<4>(i), i += 4;
-  if (width & 2) block.template operator()<2>(i), i += 2;
-  if (width & 1) block.template operator()<1>(i);
-}
-
 template <class T, class Each>
 MASKOPS_INLINE void for_columns(int64_t width, Each each) {
-  for (int64_t i = 0; i + kFullBlock<T> <= width; i += kFullBlock<T>)
-    for_block<kFullBlock<T>>(i, each);
-  for_last_blocks<T>(width, [&]<int kCount>(int64_t i) { for_block<kCount>(i, each); });
+  int64_t i = 0;
+  for (; i + kFullBlock<T> <= width; i += kFullBlock<T>) for_block<kFullBlock<T>>(i, each);
+  if (i == width) return;
+  if (kFullBlock<T> > 16 && width & 16) for_block<16>(i, each), i += 16;
+  if (width & 8) for_block<8>(i, each), i += 8;
+  if (width & 4) for_block<4>(i, each), i += 4;
+  if (width & 2) for_block<2>(i, each), i += 2;
+  if (width & 1) for_block<1>(i, each);
 }
 
-// Calls row_of(i)(w) for each of `count` rows in order, and each column w. Every size of block gets
-// its own pass over the rows, so that a narrow row costs no branches. fetch(i, prefetch) is to
+// Calls row_of(i)(w) for each of `count` rows in order, and each column w. fetch(i, prefetch) is to
 // call prefetch on the rows of entry i.
 template <class T, class Fetch, class RowOf>
 MASKOPS_INLINE void for_rows(int64_t count, int64_t width, bool fetches, Fetch fetch,
                              RowOf row_of) {
-  const int64_t full = width & -kFullBlock<T>;
-  for (int64_t i = 0; full > 0 && i < count; ++i) {
-    if (fetches && i + kAhead < count) fetch(i + kAhead, prefetch_row);
-    const auto each = row_of(i);
-    for (int64_t w = 0; w < full; w += kFullBlock<T>) for_block<kFullBlock<T>>(w, each);
-  }
-  for_last_blocks<T>(width, [&]<int kCount>(int64_t first) {
-    int64_t i = 0;
-    for (; fetches && first == 0 && i + 2 * kAhead < count; ++i) {
-      fetch(i + 2 * kAhead, prefetch_narrow_row);
-      for_block<kCount>(first, row_of(i));
+  const auto each = [&](int64_t columns, int64_t ahead, auto prefetch) MASKOPS_INLINE_LAMBDA {
+    const int64_t fetched = fetches ? count : 0;
+    for (int64_t i = 0; i < ahead && i < fetched; ++i) fetch(i, prefetch);
+    for (int64_t i = 0; i < count; ++i) {
+      if (i + ahead < fetched) fetch(i + ahead, prefetch);
+      for_columns<T>(columns, row_of(i));
     }
-    for (; i < count; ++i) for_block<kCount>(first, row_of(i));
-  });
+  };
+  // The narrowest rows cannot afford the branches between blocks.
+  if (width == 2) return each(2, 2 * kAhead, prefetch_narrow_row);
+  if (width == 3) return each(3, 2 * kAhead, prefetch_narrow_row);
+  if (width == 4) return each(4, 2 * kAhead, prefetch_narrow_row);
+  if (width == 8) return each(8, 2 * kAhead, prefetch_narrow_row);
+  if (width < kFullBlock<T>) return each(width & (kFullBlock<T> - 1), 2 * kAhead, prefetch_narrow_row);
+  each(width, kAhead + kAhead / 2, prefetch_row);
 }
 
 // Compilers vectorise the portable conversion of f16, but not the instruction for it, which is much
