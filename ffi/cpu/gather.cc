@@ -11,14 +11,14 @@ namespace {
 
 // Where each column of a large x is read many times, a strip of columns at a time stays in cache.
 bool try_strips(const GatherProblem& p, Pool pool) {
-  constexpr int64_t kCachedBytes = 4 << 20;
+  constexpr int64_t kLargeBytes = 4 << 20;
   const Space& space = p.indexed.space;
   const int64_t strip = 256 / p.out.item, reach = p.indexed.reach();
   const bool lone_column = space.inner_size() % strip == 1;  // its strip would have no lines
   if (p.indexed.indices.size() != 1 || space.inner_stride(Indexed::kTarget) != 1 ||
       space.inner_size() < 4 * strip ||
       lone_column || 2 * space.count() < reach ||
-      p.indexed.indices[0].bound * space.inner_size() * p.out.item <= kCachedBytes ||
+      p.indexed.indices[0].bound * space.inner_size() * p.out.item <= kLargeBytes ||
       !Walk(p.indexed, false, nullptr).has_lines()) {
     return false;
   }

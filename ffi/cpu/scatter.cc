@@ -38,7 +38,7 @@ int64_t tiles_wanted(const Indexed& indexed, const ReduceLoops& reducer) {
 // Narrow tiles read the updates in short strides, which only pays if their cells then fit in cache.
 int64_t least_inner(const Indexed& indexed, const ReduceLoops& reducer) {
   if (indexed.has_rows()) return 1024;
-  const bool fits = 16 * indexed.choices() * reducer.acc_bytes <= kUncutScalarBytes;
+  const bool fits = 16 * indexed.choices() * reducer.acc_bytes <= kCachedBytes;
   const bool has_table = reducer.merge && indexed.space.count() * kSparse >= indexed.reach();
   return !fits ? 4096 : has_table ? kNarrowTile : 256;
 }
@@ -97,14 +97,15 @@ void run_scatter(const ScatterProblem& problem, Reducer reducer, bool whole_rows
   const int64_t updates = indexed.space.count();
   if (updates == 0) return;
 
-  if (reducer.short_sums.clear && has_short_sums(indexed, pool)) reducer.any = reducer.short_sums;
+  const bool short_sums = reducer.short_sums.clear && has_short_sums(indexed, pool);
+  if (short_sums) reducer.any = reducer.short_sums;
   if (updates <= kTileUpdates && reducer.any.in_place) {  // planning would take as long
     const Walk walk(indexed, indexed.has_rows(), problem.updates.data);
     return walk.combine(reducer.any.accumulate, out.data, 0, walk.entries());
   }
   const Tiles tiles(indexed, tiles_wanted(indexed, reducer.any),
                     whole_rows ? updates : least_inner(indexed, reducer.any));
-  const TileScatter scatter{problem, reducer, tiles_copy ? &x : nullptr, whole_rows, tiles.count()};
+  const TileScatter scatter{problem, reducer, tiles_copy ? &x : nullptr, whole_rows, short_sums, tiles.count()};
   const int64_t tile_bytes = updates / tiles.count() * (2 * out.item + 8 * !indexed.has_rows());
   if (tiles.count() > 1 && scatter.is_serial(updates / tiles.count()) &&
       tiles.count() * tile_bytes >= 2 * kMinTaskBytes) {

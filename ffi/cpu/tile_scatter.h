@@ -1,7 +1,8 @@
-// Reduces one tile of a scatter, in one of four ways:
+// Reduces one tile of a scatter, in one of five ways:
 //   in place: in order, straight into the result, where its own precision is enough;
 //   sparsely: into accumulators for only the cells that are touched;
 //   in pieces: stretches of the updates go to private tables, which are merged in order;
+//   by last writers: of many overwrites of few rows, only those that will stay are read;
 //   by buckets: the updates are partitioned by target, and each bucket goes one of those ways.
 #pragma once
 
@@ -11,8 +12,8 @@
 namespace maskops::cpu {
 
 inline constexpr int64_t kBlockBytes = 256 << 10;      // accumulators that stay in L2
-inline constexpr int64_t kUncutRowBytes = 1 << 20;     // partitioning rows is cheap, so starts here
-inline constexpr int64_t kUncutScalarBytes = 8 << 20;  // partitioning single elements is not
+inline constexpr int64_t kUncutRowBytes = 1 << 20;     // from here on, wide rows are partitioned
+inline constexpr int64_t kCachedBytes = 8 << 20;       // a table that stays in the last cache
 inline constexpr int64_t kTileUpdates = 32 << 10;      // elements that are worth a task
 inline constexpr int64_t kSparse = 4;  // cells per update from which sweeping them loses
 
@@ -24,7 +25,7 @@ struct TileScatter {
   const ScatterProblem& problem;
   const Reducer& reducer;
   const Reader* pending_x;  // null if x has been copied into the result
-  bool whole_rows;
+  bool whole_rows, short_sums;
   int64_t tiles;
 };
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_maskops import _dtypes
-from jax_maskops._gradients.rule import Function, differentiable
+from jax_maskops._gradients.rule import from_reverse
 from jax_maskops._plain.indexed import ties_with
 from jax_maskops._primitives.check import After
 from jax_maskops._primitives.indexed import GatherTies, OtherFactors, Scatter, filled
@@ -18,10 +18,7 @@ Cotangents = dict[int, Array]
 
 def reduce_into(scatter: Scatter, token: Array, x: Array, *others: Array) -> Array:
     """`scatter(token, x, updates, *indices)` with its derivatives."""
-    if scatter.reduce in ("assign", "sum") or _dtypes.kind(x.dtype) not in "fc":
-        return scatter(token, x, *others)
-    rule = {"mean": _mean, "prod": _prod}.get(scatter.reduce, _extremum)
-    return rule(scatter, *scatter.aligned(token, x, *others))[0]
+    return dataclasses.replace(scatter, rule=_RULES.get(scatter.reduce))(token, x, *others)
 
 
 def _wide(array: Array) -> Array:
@@ -55,7 +52,7 @@ def _prod_backward(scatter: Scatter, arrays: Sequence[Array], _: None, ct: Array
 
 
 def _extremum_forward(scatter: Scatter, *arrays: Array) -> tuple[Sequence[Array], Sequence[Array]]:
-    results = _extremum(dataclasses.replace(scatter, count_ties=True), *arrays)
+    results = dataclasses.replace(scatter, count_ties=True).bind(*arrays)
     return results[: 1 + scatter.count_ties], results
 
 
@@ -71,6 +68,5 @@ def _extremum_backward(
     return {1: _own_share(scatter, arrays, ct, own), 2: spread}
 
 
-_mean: Function = differentiable(Scatter.bind, lambda *args: (_mean(*args), None), _mean_backward)
-_prod: Function = differentiable(Scatter.bind, lambda *args: (_prod(*args), None), _prod_backward)
-_extremum = differentiable(Scatter.bind, _extremum_forward, _extremum_backward)
+_RULES = {"mean": from_reverse(_mean_backward), "prod": from_reverse(_prod_backward)}
+_RULES["amax"] = _RULES["amin"] = from_reverse(_extremum_backward, _extremum_forward)

@@ -2,15 +2,23 @@
 
 from collections.abc import Sequence
 
-import jax.numpy as jnp
 from jax import Array
 
-from jax_maskops._gradients.rule import differentiable
-from jax_maskops._primitives.softmax import Softmax, unless_zero
+from jax_maskops._gradients.rule import from_reverse
+from jax_maskops._primitives.indexed import Indexed
+from jax_maskops._primitives.softmax import LogSumExp, Softmax, unless_zero
+
+
+def softmax(like: Indexed, bounds: tuple[int, ...]) -> Softmax:
+    return Softmax(like.layout, bounds, rule=_SOFTMAX, **like.options)
+
+
+def logsumexp(like: Indexed, bounds: tuple[int, ...]) -> LogSumExp:
+    return LogSumExp(like.layout, bounds, rule=_LOGSUMEXP, **like.options)
 
 
 def _softmax_forward(kernel: Softmax, *arrays: Array) -> tuple[Sequence[Array], Array]:
-    results = softmax(kernel, *arrays)
+    results = kernel.bind(*arrays)
     return results, results[0]
 
 
@@ -21,21 +29,16 @@ def _softmax_backward(
     return {1: kernel.gradient()(token, cotangent, weights, ids)}
 
 
-def _logsumexp(kernel: Softmax, token: Array, data: Array, ids: Array) -> list[Array]:
-    _, shift, total = kernel.exponentials(token, data, ids)
-    return [jnp.log(total) + shift]
-
-
-def _logsumexp_forward(kernel: Softmax, *arrays: Array) -> tuple[Sequence[Array], Array]:
-    return logsumexp(kernel, *arrays), softmax(kernel, *arrays)[0]
+def _logsumexp_forward(kernel: LogSumExp, *arrays: Array) -> tuple[Sequence[Array], Array]:
+    return kernel.bind(*arrays), softmax(kernel, kernel.bounds)(*arrays)
 
 
 def _logsumexp_backward(
-    kernel: Softmax, arrays: Sequence[Array], weights: Array, cotangent: Array
+    kernel: LogSumExp, arrays: Sequence[Array], weights: Array, cotangent: Array
 ) -> dict[int, Array]:
     token, _, ids = arrays
     return {1: unless_zero(weights, kernel.gather()(token, cotangent, ids))}
 
 
-softmax = differentiable(Softmax.bind, _softmax_forward, _softmax_backward)
-logsumexp = differentiable(_logsumexp, _logsumexp_forward, _logsumexp_backward)
+_SOFTMAX = from_reverse(_softmax_backward, _softmax_forward)
+_LOGSUMEXP = from_reverse(_logsumexp_backward, _logsumexp_forward)

@@ -6,6 +6,7 @@ when the producer is unknown, the safe answer is given.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from jax.extend.mlir import ir
 
 _ELEMENTWISE = {"add", "subtract", "multiply", "divide", "negate", "abs", "maximum", "minimum"}
 _ELEMENTWISE |= {"convert", "select", "exponential", "log", "logistic", "tanh", "sqrt", "rsqrt"}
+_RESHAPES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
 _KEEPS_AXES = ("stablehlo.convert", "sdy.sharding_constraint")
 
 
@@ -50,31 +52,47 @@ def repeated_axes(value: ir.Value) -> frozenset[int]:
     return frozenset(axis for axis, size in enumerate(shape) if splat or size == 1)
 
 
-def take_over_check(token: ir.Value, arrays: int) -> dict[str, Any]:
-    """The attributes of the check behind a token, for a kernel that will do that check itself.
-
-    The check loses its side effect, so XLA drops it unless something else uses the token. The
-    result is empty unless the token comes straight from a check of that many arrays in this block.
-    """
-    check = _producer(token)
-    if not check or check.name != "stablehlo.custom_call" or len(check.operands) != arrays:
-        return {}
-    target = check.attributes["call_target_name"].value
-    if target != "maskops_check" or check.block != ir.InsertionPoint.current.block:
-        return {}
-    check.attributes["has_side_effect"] = ir.BoolAttr.get(False)
-    config = check.attributes["mhlo.backend_config"]
-    ranges = {name: np.array(config[name]).tolist() for name in ("lows", "highs")}
-    return {**ranges, "messages": config["messages"].value, "echo": False}
-
-
 def _unreshaped(value: ir.Value) -> ir.Value:
     producer = _producer(value)
-    if producer and producer.name in ("stablehlo.reshape", "stablehlo.broadcast_in_dim"):
+    if producer and producer.name in _RESHAPES:
         before = producer.operands[0]
         if math.prod(_shape(before)) == math.prod(_shape(value)):
             return _unreshaped(before)
     return value
+
+
+def _unrepeated(value: ir.Value) -> ir.Value:
+    """The earliest value that holds the same set of numbers, if this one holds any."""
+    producer = _producer(value)
+    name = producer and producer.name
+    if name == "stablehlo.slice":
+        before = producer.operands[0]
+        cut = {axis for axis, size in enumerate(_shape(before)) if size != _shape(value)[axis]}
+        return _unrepeated(before) if cut <= repeated_axes(before) else value
+    return _unrepeated(producer.operands[0]) if name in _RESHAPES else value
+
+
+def check_of(token: ir.Value, indices: Sequence[ir.Value]) -> Any:
+    """The call behind a token, if it is in this block and checks just these arrays; else None."""
+    check = _producer(_unreshaped(token))
+    if not check or check.name != "stablehlo.custom_call":
+        return None
+    target = check.attributes["call_target_name"].value
+    if target != "maskops_check" or check.block != ir.InsertionPoint.current.block:
+        return None
+    same = list(map(_unrepeated, check.operands)) == list(map(_unrepeated, indices))
+    return check if same else None
+
+
+def take_over(check: Any) -> dict[str, Any]:
+    """The attributes of a check, for a kernel that will do it itself.
+
+    The check loses its side effect, so XLA drops it unless something else uses its token.
+    """
+    check.attributes["has_side_effect"] = ir.BoolAttr.get(False)
+    config = check.attributes["mhlo.backend_config"]
+    ranges = {name: np.array(config[name]).tolist() for name in ("lows", "highs")}
+    return {**ranges, "messages": config["messages"].value, "echo": False}
 
 
 def _entry_function(value: ir.Value) -> Any:

@@ -15,7 +15,6 @@ from jax_maskops._ops.call import Address, Call, Implementation, Mode, program, 
 from jax_maskops._plain.addressing import positions
 from jax_maskops._plain.indexed import ties_with
 from jax_maskops._primitives.kernel import broadcast, constant
-from jax_maskops._primitives.softmax import Softmax
 from jax_maskops._shapes import rules
 from jax_maskops._shapes.layout import Shape
 
@@ -265,10 +264,10 @@ def _locate(call: Call, reduce: str, count: int, data: Array, ids: Array) -> Arr
     return jnp.where(first == none, np.asarray(-1, rows.dtype), first)
 
 
-def _exponential(call: Call, function: Any, count: int, data: Array, ids: Array) -> Array:
+def _exponential(call: Call, kind: Any, count: int, data: Array, ids: Array) -> Array:
     if _dtypes.kind(data.dtype) != "f" or _dtypes.is_float8(data.dtype):
         raise TypeError(f"{call.name}: data has dtype {data.dtype}; expected a real float")
     _, address = _address(call, count, data, ids)
     wide = data.astype(_dtypes.arithmetic(data.dtype))
-    kernel = Softmax(address.gather.layout, (count,), **call.options)
-    return function(kernel, address.token, wide, *address.indices)[0].astype(data.dtype)
+    kernel = kind(address.gather, (count,))
+    return kernel(address.token, wide, *address.indices).astype(data.dtype)

@@ -21,16 +21,20 @@ def positions(layout: Layout, index_shapes: Sequence[Shape]) -> Array:
     return total
 
 
+def resolved(index: Array, bound: int, wrap: bool) -> tuple[Array, Array]:
+    """The index counted from the front, and where it is in range. Elsewhere it means nothing."""
+    dtype = _dtypes.counter(bound)
+    size = max(index.dtype.itemsize, dtype.itemsize)
+    index = index.astype(f"{index.dtype.kind}{size}")
+    if wrap and index.dtype.kind == "i":
+        index = jnp.where(index < 0, index + bound, index)
+    return index.astype(dtype), index.astype(f"u{size}") < jnp.asarray(bound, f"u{size}")
+
+
 def in_range(index: Array, bound: int, wrap: bool, keep: Array) -> Array:
     """The index counted from the front, or `bound` where it is out of range or not to be kept."""
-    dtype = _dtypes.counter(bound)
-    if index.dtype.kind == "u":
-        index = index.astype(np.promote_types(index.dtype, f"u{dtype.itemsize}"))
-        index = jnp.minimum(index, np.asarray(np.iinfo(dtype).max, index.dtype)).astype(dtype)
-    index = index.astype(np.promote_types(index.dtype, dtype))
-    if wrap:
-        index = jnp.where(index < 0, index + bound, index)
-    return jnp.where(keep & (index >= 0) & (index < bound), index, bound).astype(dtype)
+    index, inside = resolved(index, bound, wrap)
+    return jnp.where(keep & inside, index, jnp.asarray(bound, index.dtype))
 
 
 class Addressing:
@@ -41,10 +45,11 @@ class Addressing:
         varying = layout.index_shape(index_shapes)
         self.shape = layout.update_shape(x_shape, index_shapes)
         self._x_shape = x_shape
-        components = {
-            axis: in_range(index, x_shape[axis], layout.wrap, keep)
-            for axis, index in zip(layout.indexed_axes, indices, strict=True)
-        }
+        components, self._kept = {}, keep
+        for axis, index in zip(layout.indexed_axes, indices, strict=True):
+            components[axis], inside = resolved(index, x_shape[axis], layout.wrap)
+            self._kept &= inside
+        self._indexed_axes, self._components = layout.indexed_axes, components
         batch, self._windows = {}, {}
         for axis, window in layout.windows.items():
             constant = varying[window.axis] == 1
@@ -62,11 +67,6 @@ class Addressing:
 
         window_axes = tuple(self._windows.values())
         kept = [axis for axis in range(layout.rank) if axis not in window_axes]
-        shape = tuple(self.shape[axis] for axis in kept)
-        columns = [
-            jnp.broadcast_to(lax.squeeze(c, window_axes), shape) for c in components.values()
-        ]
-        self._indices = jnp.stack(columns, -1) if columns else jnp.zeros((*shape, 0), np.int32)
         self._numbers = (
             window_axes,
             tuple(sorted(axis for axis in components if axis not in self._windows)),
@@ -79,23 +79,35 @@ class Addressing:
     def _empty(self) -> bool:
         return 0 in self.shape or 0 in self._x_shape
 
-    def gather(self, x: Array) -> Array:
+    def _indices(self, components: dict[int, Array]) -> Array:
+        windows = tuple(self._windows.values())
+        shape = tuple(size for axis, size in enumerate(self.shape) if axis not in windows)
+        columns = [jnp.broadcast_to(lax.squeeze(c, windows), shape) for c in components.values()]
+        return jnp.stack(columns, -1) if columns else jnp.zeros((*shape, 0), np.int32)
+
+    def gather(self, x: Array, checked: bool = False) -> Array:
+        """With `checked`, a bad index fails the program, so what it reads does not matter."""
         if self._empty:
             return jnp.zeros(self.shape, x.dtype)
         sizes = [
             self.shape[self._windows[at]] if at in self._windows else 1 for at in range(x.ndim)
         ]
         numbers = lax.GatherDimensionNumbers(*self._numbers)
-        return lax.gather(x, self._indices, numbers, sizes, mode="fill", fill_value=0)
+        # Its mode "fill" would test several indices in a pass of its own.
+        read = lax.gather(x, self._indices(self._components), numbers, sizes, mode="clip")
+        return read if checked else jnp.where(self._kept, read, np.zeros((), x.dtype))
 
     def scatter(self, combine: Callable[..., Array], x: Array, updates: Array) -> Array:
         """`combine` is one of lax's scatters."""
         if self._empty:
             return x
         numbers = lax.ScatterDimensionNumbers(*self._numbers)
-        return combine(
-            x, self._indices, jnp.broadcast_to(updates, self.shape), numbers, mode="drop"
-        )
+        components = dict(self._components)
+        for axis in self._indexed_axes[:1]:  # one index out of range drops the update
+            bound = jnp.asarray(self._x_shape[axis], components[axis].dtype)
+            components[axis] = jnp.where(self._kept, components[axis], bound)
+        updates = jnp.broadcast_to(updates, self.shape)
+        return combine(x, self._indices(components), updates, numbers, mode="drop")
 
     def scatter_once(self, shape: Shape, updates: Array) -> Array:
         """Zeros, overwritten at targets that are all different.

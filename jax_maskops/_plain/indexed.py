@@ -1,5 +1,6 @@
-"""Scatters with the kernels' guarantees, which XLA's own do not give."""
+"""Gathers and scatters with the kernels' guarantees, which XLA's own do not give."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jax import Array, lax
 from jax_maskops import _dtypes
 from jax_maskops._plain.addressing import Addressing, positions
 from jax_maskops._plain.runs import Runs
-from jax_maskops._shapes.layout import Layout
+from jax_maskops._shapes.layout import Layout, Window
 
 _SHORT_SUM = 1024  # as kShortSum in ffi/common/reductions.h
 
@@ -23,6 +24,20 @@ def _divided(total: Array, count: Array) -> Array:
     if _dtypes.kind(total.dtype) == "c":
         return lax.complex(_divided(total.real, count), _divided(total.imag, count))
     return total / count.astype(total.dtype)
+
+
+def gather(layout: Layout, x: Array, indices: Sequence[Array], token: Array, checked: bool) -> Array:
+    """XLA fuses slices of x into the gather, where strided windows would need arrays of indices."""
+    targets = list(layout.targets)
+    for axis, (follows, start, step, size) in layout.windows.items():
+        if all(isinstance(number, int) for number in (start, size, x.shape[axis])):
+            targets[axis] = Window(follows)
+            last = start + step * (size - 1)
+            low, high = (start, last) if step > 0 else (last, start)
+            x = lax.slice_in_dim(x, low, high + 1, abs(step), axis)
+            x = lax.rev(x, [axis]) if step < 0 else x
+    layout = dataclasses.replace(layout, targets=tuple(targets))
+    return Addressing(layout, x.shape, indices, token).gather(x, checked)
 
 
 class Scatter:

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax_maskops import _dtypes
 from jax_maskops._lowering.sharding import Axes
 from jax_maskops._lowering.site import Site
-from jax_maskops._plain.addressing import in_range
+from jax_maskops._plain.addressing import resolved
 from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import Batch, Kernel, Result, broadcast, constant, one_token
 from jax_maskops._shapes.layout import Layout, Shape, Window
@@ -224,5 +224,4 @@ class EdgeDot(OnEdges, name="edge_dot"):
 
 
 def _names_node(ids: Array, nodes: Array, token: Array) -> Array:
-    count = _inner(nodes, ids)[0]
-    return in_range(ids, count, False, token) < count
+    return token & resolved(ids, _inner(nodes, ids)[0], False)[1]

@@ -14,7 +14,7 @@ from jax_maskops._lowering import origins, routing, sharding
 from jax_maskops._lowering.sharding import Axes, Labels
 from jax_maskops._lowering.site import Site
 from jax_maskops._plain import indexed as plain
-from jax_maskops._plain.addressing import Addressing, positions
+from jax_maskops._plain.addressing import positions
 from jax_maskops._primitives.check import UNCHECKED, After
 from jax_maskops._primitives.kernel import (
     Batch,
@@ -86,9 +86,10 @@ class Indexed(Kernel):
     ) -> list[Array]:
         targets, shape = self.layout.targets, self.layout.update_shape(x_shape, _shapes(indices))
         if routing.checks_itself(target, site, shape) and (
-            check := origins.take_over_check(site.values[0], len(indices))
+            check := origins.check_of(site.values[0], site.values[len(leading) :])
         ):
-            leading, attributes = [jnp.asarray(UNCHECKED), *leading[1:]], attributes | check
+            leading = [jnp.asarray(UNCHECKED), *leading[1:]]
+            attributes |= origins.take_over(check)
         return site.call(
             target,
             *leading,
@@ -119,7 +120,8 @@ class Gather(Indexed, name="gather"):
         return self._call(site, "gather", x.shape, [token, site.compact(1, x)], indices)
 
     def plain(self, site: Site, token: Array, x: Array, *indices: Array) -> list[Array]:
-        return [Addressing(self.layout, x.shape, indices, token).gather(x)]
+        checked = site.mesh is None and bool(origins.check_of(site.values[0], site.values[2:]))
+        return [plain.gather(self.layout, x, indices, token, checked)]
 
     def batched(self, batch: Batch, token: Array, x: Array, *indices: Array) -> list[Array]:
         shared = not batch.mapped[1] and any(batch.mapped[2:])
@@ -140,8 +142,8 @@ class Gather(Indexed, name="gather"):
 class Scatter(Indexed, name="scatter"):
     """(token, x, updates, indices...) -> x with the updates reduced into it.
 
-    With `count_ties`, a second result says how many operands equal each extremum. Only "assign" and
-    "sum" are differentiable here; _gradients has the others.
+    With `count_ties`, a second result says how many operands equal each extremum. "assign" and
+    "sum" are linear; the others need a rule from _gradients.
     """
 
     reduce: str

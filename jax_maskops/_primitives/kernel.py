@@ -22,6 +22,8 @@ from jax_maskops._lowering.sharding import Axes
 from jax_maskops._lowering.site import Site
 
 Result = jax.ShapeDtypeStruct
+# (kernel, primals, tangents) -> the results, and the first one's tangent
+Rule = Callable[[Any, Sequence[Any], Sequence[Any]], tuple[list[Array], Array | None]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,8 @@ class Kernel:
     """An operation and its static parameters. Subclassing registers a primitive for it."""
 
     implementation: str | None
+    # Replaces `tangent`. A jax.custom_jvp would hide the operands' origins from the lowering.
+    rule: Rule | None = dataclasses.field(default=None, repr=False)
 
     primitive: ClassVar[Primitive]
     linear: ClassVar[tuple[int, ...]] = ()  # the operands that it is jointly linear in
@@ -42,9 +46,9 @@ class Kernel:
         return self.bind(*operands)[0]
 
     def bind(self, *operands: Any) -> list[Array]:
-        return self.primitive.bind(*varying_together(self.aligned(*operands)), kernel=self)
+        return self.primitive.bind(*_varying_together(self._aligned(*operands)), kernel=self)
 
-    def aligned(self, *operands: Any) -> Sequence[Any]:
+    def _aligned(self, *operands: Any) -> Sequence[Any]:
         """The operands, split alike over any Explicit axes, as derivative rules then find them."""
         avals = [jax.typeof(operand) for operand in operands]
         if not (mesh := sharding.explicit_mesh(avals)):
@@ -95,7 +99,7 @@ class Kernel:
         raise NotImplementedError
 
 
-def varying_together(operands: Sequence[Any]) -> list[Any]:
+def _varying_together(operands: Sequence[Any]) -> list[Any]:
     """Under shard_map, marks each operand as varying wherever one of them does.
 
     The mark's transpose is the sum that a replicated operand's gradient needs.
@@ -200,15 +204,17 @@ def _evaluate(*operands: Any, kernel: Kernel) -> list[Array]:
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, kernel: Kernel) -> Any:
-    results = kernel.bind(*primals)
-    result_tangents: list[Any] = [
-        ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results
-    ]
-    if jnp.issubdtype(results[0].dtype, jnp.inexact):
-        known = [None if isinstance(tangent, ad.Zero) else tangent for tangent in tangents]
-        if (tangent := kernel.tangent(primals, known)) is not None:
-            result_tangents[0] = shaped_like(tangent, jax.typeof(results[0]))
-    return results, result_tangents
+    known = [None if isinstance(t, ad.Zero) or t.dtype == jax.dtypes.float0 else t for t in tangents]
+    if all(tangent is None for tangent in known):
+        results, tangent = kernel.bind(*primals), None
+    elif kernel.rule:
+        results, tangent = kernel.rule(kernel, primals, known)
+    else:
+        results, tangent = kernel.bind(*primals), kernel.tangent(primals, known)
+    found: list[Any] = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    if tangent is not None:
+        found[0] = shaped_like(tangent, jax.typeof(results[0]))
+    return results, found
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, kernel: Kernel) -> list[Array | None]:

@@ -1,5 +1,5 @@
-"""Softmax over segments, and its gradient. Both are fused where a kernel exists, and are otherwise
-composed of scatters and gathers."""
+"""Softmax over segments, its gradient, and logsumexp. Each is fused where a kernel exists, and is
+otherwise composed of scatters and gathers."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jax_maskops._lowering.sharding import Axes
 from jax_maskops._lowering.site import Site
 from jax_maskops._primitives.indexed import AmongUpdates
-from jax_maskops._primitives.kernel import constant
+from jax_maskops._primitives.kernel import Result, constant
 
 
 def unless_zero(weights: Array, values: Array) -> Array:
@@ -30,12 +31,7 @@ class OverSegments(AmongUpdates):
             return self.plain(site, *operands)
         return self._call_among(site, target, *operands)
 
-
-@dataclasses.dataclass(frozen=True)
-class Softmax(OverSegments, name="softmax"):
-    """(token, data, ids) -> weights. Its derivative is in _gradients."""
-
-    def exponentials(self, token: Array, data: Array, ids: Array) -> tuple[Array, Array, Array]:
+    def _exponentials(self, token: Array, data: Array, ids: Array) -> tuple[Array, Array, Array]:
         """exp(data - shift), each segment's shift, and each segment's sum."""
         top = self._reduce("amax", -np.inf, token, data, ids)
         shift = jnp.where(top == -np.inf, 0, top)
@@ -44,6 +40,27 @@ class Softmax(OverSegments, name="softmax"):
         terms = jnp.exp(jnp.where(data == own_shift, 0, data - own_shift))
         return terms, shift, self._reduce("sum", 0, token, terms, ids)
 
+
+@dataclasses.dataclass(frozen=True)
+class LogSumExp(OverSegments, name="logsumexp"):
+    """(token, data, ids) -> a value for each segment. Its derivative is in _gradients."""
+
+    def results(self, token: Any, data: Any, ids: Any) -> list[Result]:
+        return [Result(self.x_shape(data), data.dtype)]
+
+    def axes(self, *avals: Any) -> Axes:
+        axes = self._labels("u", avals, "x")
+        return axes._replace(coupled=axes.coupled.union(self.layout.scattered_axes))
+
+    def plain(self, site: Site, *operands: Array) -> list[Array]:
+        _, shift, total = self._exponentials(*operands)
+        return [jnp.log(total) + shift]
+
+
+@dataclasses.dataclass(frozen=True)
+class Softmax(OverSegments, name="softmax"):
+    """(token, data, ids) -> weights. Its derivative is in _gradients."""
+
     def gradient(self) -> "SoftmaxGradient":
         return SoftmaxGradient(self.layout, self.bounds, **self.options)
 
@@ -51,7 +68,7 @@ class Softmax(OverSegments, name="softmax"):
         return self._fused(site, "softmax", *operands)
 
     def plain(self, site: Site, token: Array, data: Array, ids: Array) -> list[Array]:
-        terms, _, total = self.exponentials(token, data, ids)
+        terms, _, total = self._exponentials(token, data, ids)
         own_total = self.gather()(token, total, ids)
         return [jnp.where(own_total == 0, 0, terms / own_total)]
 

@@ -9,13 +9,17 @@ template <class T>
 void gather_rows(T* __restrict out, const T* x, const int64_t* targets, int64_t count,
                  const Rows& rows) {
   const int64_t width = rows.width, x_step = rows.target_step;
+  int64_t all = 0;
+  for (int64_t i = 0; i < count; ++i) all |= targets[i];
+  if (width == 1 && all >= 0) {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < count; ++i) out[i] = x[targets[i]];
+    return;
+  }
   if (width == 1) {
-#pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) out[i] = targets[i] < 0 ? T{} : x[targets[i]];
     return;
   }
-  int64_t all = 0;
-  for (int64_t i = 0; i < count; ++i) all |= targets[i];
   const auto copy = [=](auto step, bool fetches) {
     const int64_t lowest = step < 0 ? (width - 1) * step : 0;
     const int64_t bytes = ((step < 0 ? -lowest : (width - 1) * step) + 1) * sizeof(T);

@@ -18,17 +18,16 @@ inline Extremes extremes(DType dtype, const char* data, int64_t n) {
 }
 
 inline void write_ramp(int64_t* out, int64_t rows, int64_t columns, Ramp ramp) {
-  if (columns < 8) {  // the long loop goes inside
-    for (int64_t i = 0; i < columns; ++i) {
-      int64_t value = ramp.first + i * ramp.column_step;
-      for (int64_t row = 0; row < rows; ++row, value += ramp.row_step)
-        out[row * columns + i] = value;
-    }
-    return;
-  }
-  for (int64_t row = 0; row < rows; ++row, out += columns) {
+  // Eight rows fill whole vectors, however short they are, and later ones follow from them.
+  constexpr int64_t kPeriod = 8;
+  for (int64_t row = 0; row < rows && row < kPeriod; ++row) {
     int64_t value = ramp.first + row * ramp.row_step;
-    for (int64_t i = 0; i < columns; ++i, value += ramp.column_step) out[i] = value;
+    for (int64_t i = 0; i < columns; ++i, value += ramp.column_step) out[row * columns + i] = value;
+  }
+  for (int64_t row = kPeriod; row < rows; row += kPeriod) {
+    const int64_t n = (rows - row < kPeriod ? rows - row : kPeriod) * columns;
+    MASKOPS_INDEPENDENT
+    for (int64_t i = 0; i < n; ++i) out[row * columns + i] = out[i] + row * ramp.row_step;
   }
 }
 

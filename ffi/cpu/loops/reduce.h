@@ -88,8 +88,7 @@ void combine_entries(char* data, const Entries& block, const Rows& layout) {
   const bool fetches = rows.far_targets || entries.sources;
   const auto fetch = [&](int64_t i, auto prefetch) MASKOPS_INLINE_LAMBDA {
     if (fetches_source) prefetch(values + sources[i], rows.width * sizeof(T));
-    // Wide rows come here by buckets, whose targets are in cache.
-    prefetch(cells + targets[i], wide ? 1 : rows.width * sizeof(Acc));
+    prefetch(cells + targets[i], wide && !rows.far_targets ? 1 : rows.width * sizeof(Acc));
   };
   const auto each = [&](auto target_step, auto source_step) {
     for_rows<T>(entries.count, rows.width, fetches, fetch, [&](int64_t i) {

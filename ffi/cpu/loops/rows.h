@@ -75,7 +75,7 @@ MASKOPS_INLINE void for_rows(int64_t count, int64_t width, bool fetches, Fetch f
   if (width == 4) return each(4, 2 * kAhead, prefetch_narrow_row);
   if (width == 8) return each(8, 2 * kAhead, prefetch_narrow_row);
   if (width < kFullBlock<T>) return each(width & (kFullBlock<T> - 1), 2 * kAhead, prefetch_narrow_row);
-  each(width, kAhead + kAhead / 2, prefetch_row);
+  each(width, kAhead, prefetch_row);
 }
 
 // Compilers vectorise the portable conversion of f16, but not the instruction for it, which is much
