@@ -21,7 +21,8 @@ from benchmarks import interfaces
 from benchmarks.interfaces import Runner
 from benchmarks.problems import Problem
 
-_PAUSE = 0.02  # lets the last contender's threads stop spinning
+_TURN = 0.005  # seconds; the speed of a shared host changes too often for longer ones
+_PAUSE = 0.02  # lets torch's threads stop spinning
 
 
 @dataclasses.dataclass
@@ -49,7 +50,7 @@ def copy_bandwidth() -> float:
     """Bytes read plus bytes written each second, copying 256 MB between warm buffers, at best."""
     if jax.default_backend() != "cpu":
         x = jax.numpy.ones(256 << 20, np.uint8)
-        return 2 * x.nbytes / take_turns({"": lambda: x.copy().block_until_ready()}, 3, 0.05)[""]
+        return 2 * x.nbytes / take_turns({"": lambda: x.copy().block_until_ready()}, 0.2)[""]
     threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     source, target = (np.array_split(np.ones(256 << 20, np.uint8), threads or 1) for _ in range(2))
     with ThreadPoolExecutor(threads) as pool:
@@ -59,17 +60,18 @@ def copy_bandwidth() -> float:
     return 2 * (256 << 20) / seconds
 
 
-def take_turns(runners: Mapping[str, Runner], rounds: int, block: float) -> dict[str, float]:
-    """Each runner's best block, as the median of the calls that fit in `block` seconds."""
+def take_turns(runners: Mapping[str, Runner], seconds: float) -> dict[str, float]:
+    """Each runner's median call in its best turn, over about `seconds` for each."""
     best = dict.fromkeys(runners, float("inf"))
-    for _ in range(rounds):
+    finish = time.perf_counter() + seconds * len(runners)
+    while time.perf_counter() < finish:
         for name, runner in runners.items():
-            time.sleep(_PAUSE)
-            times, end = [], time.perf_counter() + block
-            while (start := time.perf_counter()) < end or not times:
+            times, end = [], time.perf_counter() + _TURN
+            while (start := time.perf_counter()) < end or len(times) < 3:
                 runner()
                 times.append(time.perf_counter() - start)
             best[name] = min(best[name], statistics.median(times))
+            time.sleep(_PAUSE if name == "torch" else 0)
     return best
 
 
@@ -108,7 +110,7 @@ def _agree(ours: list[np.ndarray], theirs: list[np.ndarray], tolerance: float) -
     return len(ours) == len(theirs) and all(map(close, ours, theirs))
 
 
-def measure(name: str, problem: Problem, interface: str, rounds: int, block: float) -> Result:
+def measure(name: str, problem: Problem, interface: str, seconds: float) -> Result:
     host = interfaces.arrays_for(problem, interface)
     arrays = [jax.numpy.array(array) for array in host]
     start = time.perf_counter()
@@ -134,13 +136,12 @@ def measure(name: str, problem: Problem, interface: str, rounds: int, block: flo
         except (NotImplementedError, RuntimeError, TypeError, IndexError):
             continue  # such as a gradient or a dtype that the peer lacks
 
-    times = take_turns(runners, 1, block)
+    times = take_turns(runners, seconds / 4)
     plain = min(
         (key for key in times if key.startswith("plain")), key=times.__getitem__, default=""
     )
     finalists = {key: runners[key] for key in ("ours", plain, "drop", "torch") if key in runners}
-    again = take_turns(finalists, rounds - 1, block)
-    times = {key: min(times[key], again[key]) for key in finalists}
+    times = take_turns(finalists, seconds)
 
     moved = memory.argument_size_in_bytes + memory.output_size_in_bytes
     if interface in interfaces.IN_PLACE and problem.touched:

@@ -86,7 +86,7 @@ MASKOPS_INLINE Half to_half(float value) {
   // The last place of 0.5f is 2^-24, the spacing of subnormal halves, so the addition rounds.
   const uint32_t subnormal = bits_as<uint32_t>(bits_as<float>(body) + 0.5f) - 0x3f000000u;
   const uint32_t finite = pick(body < (113u << 23), subnormal, normal);
-  const uint32_t special = pick(body > 0x7f800000u, 0x7e00u, 0x7c00u);
+  const uint32_t special = pick(body > 0x7f800000u, 0x7e00u | (body >> 13 & 0x3ffu), 0x7c00u);
   return Half(((bits >> 16) & 0x8000u) | pick(body >= (143u << 23), special, finite));
 }
 

@@ -2,19 +2,23 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from jax_maskops import _dtypes
 from jax_maskops._lowering import origins
 from jax_maskops._lowering.backends import BACKENDS, suggest_cuda_module
 from jax_maskops._lowering.site import Site
-from jax_maskops._shapes.layout import Shape
+from jax_maskops._shapes.layout import Layout, Shape
 
 # From this size on the allocator maps fresh pages for every result.
 _FRESH_PAGE_BYTES = 32 << 20
 # Up to here XLA is done in the half microsecond that it takes to enter a kernel.
-_TINY_INDICES, _TINY_ELEMENTS = 128, 512
+_TINY_INDICES, _TINY_ELEMENTS, _TINY_COPY_BYTES = 128, 768, 64 << 10
+_SCATTER_CONVERTS_BFLOAT16 = jax.__version_info__ < (0, 11, 2)  # all of x, to float32 and back
 # On a GPU, XLA's own code for these moves no more bytes than a kernel, and it fuses.
 _FUSED_ON_CUDA = frozenset({"fill", "count", "gather", "gather_ties"})
 
@@ -42,13 +46,7 @@ def uses_kernel(name: str, kernel: Any, site: Site) -> bool:
     # own work, and calls its kernel only to raise.
     if obstacle or (site.partitioned and name != "check"):
         return False
-    if site.platform != "cpu":
-        return True
-    if name == "scatter":
-        return _scatter_wins(kernel, site)
-    if name == "gather":
-        return _gather_wins(kernel, site)
-    return _fill_wins(site) if name == "fill" else True
+    return site.platform != "cpu" or name not in _ON_CPU or _ON_CPU[name](kernel, site)
 
 
 def checks_itself(name: str, site: Site, updates: Shape) -> bool:
@@ -70,34 +68,53 @@ def _obstacle(site: Site) -> str | None:
 def _scatter_wins(scatter: Any, site: Site) -> bool:
     """It always does, unless the call is tiny and its plain form is a single XLA scatter."""
     _, x, _, *indices = site.avals
-    narrow_float = _dtypes.arithmetic(x.dtype) != x.dtype  # older XLA converts all of such an x
-    moves_only = scatter.reduce in ("assign", "amax", "amin")
-    single = scatter.combines_x and not scatter.count_ties and scatter.reduce != "mean"
-    if not single or (narrow_float and not moves_only):
+    widens = _dtypes.arithmetic(x.dtype) != x.dtype and scatter.reduce in ("sum", "prod")
+    if widens or not scatter.combines_x or scatter.count_ties or scatter.reduce == "mean":
         return True
-    shapes = [index.shape for index in indices]
-    updates = math.prod(scatter.layout.update_shape(x.shape, shapes))
-    if math.prod(scatter.layout.index_shape(shapes)) > _TINY_INDICES or updates > _TINY_ELEMENTS:
+    layout, shapes = scatter.layout, [index.shape for index in indices]
+    copies_rows = scatter.reduce == "assign" and all(w.step == 1 for w in layout.windows.values())
+    most = _TINY_COPY_BYTES // x.dtype.itemsize if copies_rows else _TINY_ELEMENTS
+    if _entries(layout, indices) > _TINY_INDICES or math.prod(layout.update_shape(x.shape, shapes)) > most:
         return True
-    return x.size > 8 * _TINY_ELEMENTS and (narrow_float or not site.overwritable(1))
+    converts_x = _SCATTER_CONVERTS_BFLOAT16 and x.dtype.name == "bfloat16"
+    return x.size > 8 * _TINY_ELEMENTS and (converts_x or not site.overwritable(1))
 
 
 def _gather_wins(gather: Any, site: Site) -> bool:
     """XLA fuses a gather with x's producer, and then computes only the elements that are read."""
     _, x, *indices = site.avals
-    result = site.results[0]
-    entries = math.prod(gather.layout.index_shape([index.shape for index in indices]))
-    if entries <= _TINY_INDICES and result.size <= _TINY_ELEMENTS:
-        return (
-            _dtypes.arithmetic(x.dtype) != x.dtype
-            and x.size > 8 * _TINY_ELEMENTS
-            and not origins.is_elementwise(site.values[1])
-        )
-    narrow = result.size * x.dtype.itemsize < 64 * entries
-    return not (origins.is_elementwise(site.values[1]) and (x.size > result.size or narrow))
+    size = _bytes(site.results[0])
+    if _entries(gather.layout, indices) <= 2 * _TINY_INDICES and size <= _TINY_COPY_BYTES:
+        return False
+    if size >= _FRESH_PAGE_BYTES and size > _bytes(x):
+        return True
+    only_broadcasts = all(x.shape[axis] == 1 for axis in gather.layout.indexed_axes)
+    return not (only_broadcasts or origins.is_elementwise(site.values[1]))
 
 
-def _fill_wins(site: Site) -> bool:
+def _entries(layout: Layout, indices: Sequence[Any]) -> int:
+    return math.prod(layout.index_shape([index.shape for index in indices]))
+
+
+def _bytes(aval: Any) -> int:
+    return aval.size * aval.dtype.itemsize
+
+
+def _edges_win(kernel: Any, site: Site) -> bool:
+    """Messages no larger than their ids cost less to build than to look up one by one."""
+    _, nodes, _, ids, _ = site.avals
+    row = math.prod(nodes.shape[ids.ndim :])
+    return row > 4 and ids.size * row > _TINY_ELEMENTS
+
+
+def _expand_wins(expand: Any, site: Site) -> bool:
+    """With a mask of whole rows, XLA has few cells to count, and fuses the rest with x's producer."""
+    x = site.avals[1]
+    run = _inner_run(x.shape, site.compact_shape(2), (1,) * x.ndim)
+    return not (run >= 16 and origins.is_elementwise(site.values[1]) and origins.is_elementwise(site.values[3]))
+
+
+def _fill_wins(fill: Any, site: Site) -> bool:
     """A select fuses with its neighbours and a kernel cannot, so the kernel needs a reason."""
     x, result = site.values[0], site.results[0]
     if not origins.program_returns_like(x):
@@ -109,12 +126,22 @@ def _fill_wins(site: Site) -> bool:
             and result.size >= 1 << 16
         )
     alone = origins.program_name(x) == "masked_fill" and result.size > _TINY_ELEMENTS
-    fresh = result.size * result.dtype.itemsize >= _FRESH_PAGE_BYTES
+    fresh = _bytes(result) >= _FRESH_PAGE_BYTES
     run = min(
         max(_inner_run(result.shape, s, like) for like in (result.shape, (1,) * len(s)))
         for s in shapes
     )
     return run >= 64 and (alone or (fresh and huge_page_mode() == "madvise"))
+
+
+_ON_CPU = {
+    "scatter": _scatter_wins,
+    "gather": _gather_wins,
+    "propagate": _edges_win,
+    "edge_dot": _edges_win,
+    "expand": _expand_wins,
+    "fill": _fill_wins,
+}
 
 
 def _inner_run(shape: Shape, operand: Shape, like: Shape) -> int:

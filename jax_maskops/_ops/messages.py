@@ -17,7 +17,7 @@ from jax_maskops._primitives.kernel import constant
 from jax_maskops._shapes import rules
 from jax_maskops._shapes.layout import Layout, Window
 
-_BATCH_ELEMENTS = 1 << 16  # messages that stay in cache
+_BATCH_ELEMENTS = 1 << 18  # messages that stay in cache
 
 
 def gather_segment_sum(
@@ -108,7 +108,7 @@ def _in_batches(
     per_edge = [lax.expand_dims(array, range(array.ndim, data.ndim)) for array in per_edge]
 
     def send(total: Array, senders: Array, receivers: Array, *weights: Array) -> Array:
-        messages = math.prod(weights, start=gather(token, data, senders))
+        messages = math.prod(weights, start=gather.fused()(token, data, senders))
         return gather.scatter("sum")(token, total, messages, receivers)
 
     zeros = constant(0, (count, *data.shape[1:]), data.dtype)

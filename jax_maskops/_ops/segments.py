@@ -255,7 +255,7 @@ def _locate(call: Call, reduce: str, count: int, data: Array, ids: Array) -> Arr
     start = constant(_dtypes.identity(reduce, data.dtype), shape, data.dtype)
     best = address.write(start, data, reduce)
     # XLA fuses the comparison into its own gather and scatter, and builds no array for it.
-    fused = dataclasses.replace(address.gather, implementation=call.implementation or "xla")
+    fused = address.gather.fused()
     address = dataclasses.replace(address, gather=fused)
     rows = positions(fused.layout, [address.indices[0].shape])
     none = np.asarray(np.iinfo(rows.dtype).max, rows.dtype)

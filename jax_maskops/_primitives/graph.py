@@ -59,7 +59,7 @@ class OnEdges(Kernel):
     def _gather(self, token: Array, nodes: Array, ids: Array) -> Array:
         shared = [axis for axis, size in enumerate(nodes.shape[: ids.ndim - 1]) if size == 1]
         table = lax.squeeze(nodes, shared).astype(_dtypes.arithmetic(nodes.dtype))
-        return self._rows(nodes, ids, shared)(token, table, _padded(ids, nodes))
+        return self._rows(nodes, ids, shared).fused()(token, table, _padded(ids, nodes))
 
 
 def _batch(operands: Sequence[Any]) -> Shape:
@@ -144,7 +144,7 @@ class Propagate(OnEdges, name="propagate"):
         dtype = max(sender_ids.dtype, _dtypes.counter(copies * nodes))
         along = [copies if at == axis else 1 for at in range(rank + 1)]
         renumbered = sender_ids + nodes * lax.broadcasted_iota(dtype, along, axis)
-        sender_ids = jnp.where(_names_node(sender_ids, senders, token), renumbered, -1)
+        sender_ids = jnp.where(_names_node(sender_ids, senders), renumbered, -1)
         edges = [weights, sender_ids, receiver_ids.astype(dtype)]
         rest = dataclasses.replace(self, pooled=self.pooled[:-1])
         return rest(token, joined(senders, copies), *(joined(array, graphs) for array in edges))
@@ -160,8 +160,8 @@ class Propagate(OnEdges, name="propagate"):
     ) -> list[Array]:
         shape = site.results[0].shape
         messages = _padded(weights, senders) * self._gather(token, senders, sender_ids)
-        kept = jnp.where(_names_node(sender_ids, senders, token), receiver_ids, -1)
-        kept = jnp.broadcast_to(kept, (*_batch([messages, kept]), kept.shape[-1]))
+        messages = jnp.where(_padded(_names_node(sender_ids, senders), senders), messages, 0)
+        kept = jnp.broadcast_to(receiver_ids, (*_batch([messages, receiver_ids]), receiver_ids.shape[-1]))
         zeros = lax.squeeze(constant(0, shape, messages.dtype), self.pooled)
         add = self._rows(senders, kept, self.pooled).scatter("sum")
         total = add(token, zeros, messages, _padded(kept, senders))
@@ -208,7 +208,7 @@ class EdgeDot(OnEdges, name="edge_dot"):
     def plain(self, site: Site, token: Array, *others: Array) -> list[Array]:
         ends = list(zip(others[:2], others[2:], strict=True))
         left, right = (self._gather(token, *end) for end in ends)
-        kept = jnp.logical_and(*(_names_node(ids, nodes, token) for nodes, ids in ends))
+        kept = jnp.logical_and(*(_names_node(ids, nodes) for nodes, ids in ends))
         dots = jnp.sum(left * right, range(kept.ndim + 1, left.ndim))
         return [jnp.where(kept[..., None], dots, 0)]
 
@@ -223,5 +223,5 @@ class EdgeDot(OnEdges, name="edge_dot"):
         return {2: self._propagate_to(right, token, left, cotangent, *ids)}
 
 
-def _names_node(ids: Array, nodes: Array, token: Array) -> Array:
-    return token & resolved(ids, _inner(nodes, ids)[0], False)[1]
+def _names_node(ids: Array, nodes: Array) -> Array:
+    return resolved(ids, _inner(nodes, ids)[0], False)[1]

@@ -110,6 +110,10 @@ class Gather(Indexed, name="gather"):
 
     linear = (1,)
 
+    def fused(self) -> "Gather":
+        """For a result that only arithmetic will read: XLA fuses that into its own gather."""
+        return dataclasses.replace(self, implementation=self.implementation or "xla")
+
     def results(self, token: Any, x: Any, *indices: Any) -> list[Result]:
         return [Result(self.layout.update_shape(x.shape, _shapes(indices)), x.dtype)]
 

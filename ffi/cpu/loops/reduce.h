@@ -193,10 +193,22 @@ void combine_lines(char* data, const Lines& block) {
 template <class R>
 inline constexpr Combine kCombine = {combine_entries<R>, combine_lines<R>};
 
+// The same reduction of f32.
+template <template <class...> class Reduction, class... Acc>
+Reduction<float, Acc...> of_floats(Reduction<Half, Acc...>);
+
 template <class R, class Acc = typename R::Acc, class T = typename R::Value>
 MASKOPS_INLINE void finish_row(T* __restrict out, uint32_t* __restrict ties, int64_t step,
                                const Acc* __restrict acc, int64_t width, int64_t count,
                                bool include_self) {
+  if constexpr (std::is_same_v<T, Half> && std::is_floating_point_v<Acc>) {
+    for (; step == 1 && width >= kHalves; width -= kHalves, out += kHalves, acc += kHalves) {
+      float own[kHalves];
+      to_floats(own, out);
+      finish_row<decltype(of_floats(R()))>(own, ties, 1, acc, kHalves, count, include_self);
+      to_halves(out, own);
+    }
+  }
   const auto each = [=](int64_t i, auto) {
     const Acc total = include_self ? R::combine(R::lift(out[i * step]), acc[i]) : acc[i];
     out[i * step] = R::lower(total, count + include_self);

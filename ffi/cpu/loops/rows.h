@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/loops.h"
-#include MASKOPS_VECTOR_HEADER
+#include "cpu/loops/halves.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
@@ -76,14 +76,6 @@ MASKOPS_INLINE void for_rows(int64_t count, int64_t width, bool fetches, Fetch f
   if (width == 8) return each(8, 2 * kAhead, prefetch_narrow_row);
   if (width < kFullBlock<T>) return each(width & (kFullBlock<T> - 1), 2 * kAhead, prefetch_narrow_row);
   each(width, kAhead, prefetch_row);
-}
-
-// Compilers vectorise the portable conversion of f16, but not the instruction for it, which is much
-// faster on a few elements.
-template <bool kFew, class T>
-MASKOPS_INLINE Arithmetic<T> widen(T value) {
-  if constexpr (kFew && std::is_same_v<T, Half>) return one_to_float(value);
-  return convert<Arithmetic<T>>(value);
 }
 
 MASKOPS_INLINE const int32_t* first_index(const Lines& lines) {

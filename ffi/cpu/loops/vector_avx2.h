@@ -22,8 +22,6 @@ MASKOPS_INLINE uint64_t mask_bits(const uint8_t* mask) {
   return ~(uint64_t{high} << 32 | low);
 }
 
-MASKOPS_INLINE float one_to_float(Half value) { return _cvtsh_ss(uint16_t(value)); }
-
 template <class T>
 inline constexpr int kLanes = sizeof(T) <= 4 ? 8 : 32 / sizeof(T);
 

@@ -12,8 +12,6 @@ MASKOPS_INLINE uint64_t mask_bits(const uint8_t* mask) {
   return _mm512_test_epi8_mask(bytes, bytes);
 }
 
-MASKOPS_INLINE float one_to_float(Half value) { return _cvtsh_ss(uint16_t(value)); }
-
 template <class T>
 inline constexpr int kLanes = 64 / sizeof(T);
 

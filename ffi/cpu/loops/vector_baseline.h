@@ -1,6 +1,5 @@
 // The vector operations that each level defines, here for any processor:
 //   mask_bits(mask)                         bit i is whether byte i of 64 is set
-//   one_to_float(half)                      the conversion, for scalar code
 //   kLanes<T>                               elements per vector, or 0 if there is no vector form
 //   expand_lanes(out, x, packed, bits)      out is x, with the next packed element at each set bit
 //   compress_lanes(packed, x, bits)         packed starts with the elements of x at the set bits
@@ -22,8 +21,6 @@ MASKOPS_INLINE uint64_t mask_bits(const uint8_t* mask) {
   }
   return bits;
 }
-
-MASKOPS_INLINE float one_to_float(Half value) { return to_float(value); }
 
 template <class T>
 inline constexpr int kLanes = 0;

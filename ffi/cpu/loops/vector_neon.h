@@ -25,10 +25,6 @@ MASKOPS_INLINE uint64_t mask_bits(const uint8_t* mask) {
   return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(fours, fours)), 0);
 }
 
-MASKOPS_INLINE float one_to_float(Half value) {
-  return vgetq_lane_f32(vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(uint16_t(value)))), 0);
-}
-
 template <class T>
 inline constexpr int kLanes = sizeof(T) == 1   ? 8
                               : sizeof(T) < 16 ? 16 / sizeof(T)
