@@ -16,9 +16,7 @@ from benchmarks.timing import Result, measure
 def named(options: argparse.Namespace) -> Iterator[Result]:
     for workload in workloads.workloads(options.scale):
         if re.search(options.only, workload.name):
-            result = measure(
-                workload.name, workload.build(), workload.interface, options.rounds, 0.06
-            )
+            result = measure(workload.name, workload.build(), workload.interface, options.seconds)
             result.target = workload.target
             yield result
 
@@ -30,9 +28,9 @@ def swept(options: argparse.Namespace) -> Iterator[Result]:
             continue
         with jax.enable_x64(case.dtype.itemsize == 8):
             problem = case.build()
-            result = measure(case.name, problem, case.interface, 1, 0.02)
-            if (report.against_plain(result) or 1) < 1:  # time it again before believing it
-                result = measure(case.name, problem, case.interface, options.rounds, 0.04)
+            result = measure(case.name, problem, case.interface, options.seconds / 20)
+            if report.loses(result.plain, result.ours, 1.1):  # time it again before believing it
+                result = measure(case.name, problem, case.interface, options.seconds)
         jax.clear_caches()
         yield result
 
@@ -40,7 +38,7 @@ def swept(options: argparse.Namespace) -> Iterator[Result]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for case names")
-    parser.add_argument("--rounds", type=int, default=4, help="turns for each contender")
+    parser.add_argument("--seconds", type=float, default=0.6, help="for each contender")
     parser.add_argument("--scale", type=int, default=1, help="multiplies sizes given in k or M")
     parser.add_argument("--chart", type=Path, help="also draw the speed-ups into this image file")
     parser.add_argument("--sweep", type=int, metavar="SEED", help="random cases, worst first")

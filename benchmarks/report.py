@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from benchmarks.timing import Result, copy_bandwidth
+from benchmarks.timing import Result, copy_bandwidth, dispatch_time
 from jax_maskops import _cpu
 from jax_maskops._lowering.routing import huge_page_mode
 
@@ -16,6 +16,8 @@ from jax_maskops._lowering.routing import huge_page_mode
 _OUTLIER = 300
 # Below this floor, a call mostly measures the framework's dispatch.
 _DISPATCH = 30e-6
+# From this ratio on, a case draws level with plain JAX.
+_LEVEL = 0.95
 
 HEADER = (
     "| case | ours | `drop` | plain JAX | torch | floor | vs JAX | vs fastest | target "
@@ -35,6 +37,10 @@ def _ratio(ratio: float | None) -> str:
 
 def against_plain(result: Result) -> float | None:
     return result.plain and result.plain / result.ours
+
+
+def loses(plain: float | None, ours: float, ratio: float = _LEVEL) -> bool:
+    return plain is not None and plain / ours < ratio
 
 
 def row(result: Result) -> str:
@@ -68,9 +74,11 @@ def summary(results: Sequence[Result]) -> str:
         f"Geometric means, without ratios over {_OUTLIER}x:\n"
         + means(f"all {len(results)} cases", results)
         + means(f"the {len(large)} with a floor of {_duration(_DISPATCH)} or more", large)
+        + f"\nBelow {_LEVEL}x of plain JAX: {sum(loses(r.plain, r.ours) for r in results)} cases, "
+        f"or {sum(loses(r.plain, r.unchecked) for r in results)} without the bounds check.\n"
         + f"\njax {jax.__version__}, torch {torch}, {jax.devices()[0].device_kind} "
         f"({platform.machine()}, {_cpu.level()}), huge pages: {huge_page_mode()}, "
-        f"copy bandwidth {copy_bandwidth() / 1e9:.0f} GB/s."
+        f"copy bandwidth {copy_bandwidth() / 1e9:.0f} GB/s, dispatch {_duration(dispatch_time())}."
     )
 
 

@@ -60,11 +60,19 @@ def copy_bandwidth() -> float:
     return 2 * (256 << 20) / seconds
 
 
+@functools.cache
+def dispatch_time() -> float:
+    """Of a jitted call that computes next to nothing, which no JAX library can undercut."""
+    runner = interfaces.jax_runner(lambda x: x + 1, "donated", [jax.numpy.zeros(1)])
+    runner()
+    return take_turns({"": runner}, 1)[""]
+
+
 def take_turns(runners: Mapping[str, Runner], seconds: float) -> dict[str, float]:
     """Each runner's median call in its best turn, over about `seconds` for each."""
     best = dict.fromkeys(runners, float("inf"))
     finish = time.perf_counter() + seconds * len(runners)
-    while time.perf_counter() < finish:
+    while time.perf_counter() < finish or float("inf") in best.values():
         for name, runner in runners.items():
             times, end = [], time.perf_counter() + _TURN
             while (start := time.perf_counter()) < end or len(times) < 3:
@@ -152,7 +160,7 @@ def measure(name: str, problem: Problem, interface: str, seconds: float) -> Resu
         times["drop"],
         times.get(plain),
         times.get("torch"),
-        moved / copy_bandwidth(),
+        dispatch_time() + moved / copy_bandwidth(),
         compile_time,
         peak
         or memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes,

@@ -31,8 +31,13 @@ void Reader::copy(char* out, int64_t position, int64_t count) const {
   } else if (memcmp(copies_, copies_ + 1, 16) == 0) {
     memset(out, copies_[0], bytes);
   } else {
-    for (; bytes >= 64; bytes -= 64, out += 64) memcpy(out, copies_, 64);
-    memcpy(out, copies_, bytes);
+    // Ever longer copies of the beginning, while that stays in L1.
+    int64_t done = std::min(bytes, kGroup * item_);
+    memcpy(out, copies_, done);
+    for (int64_t n; done < bytes; done += n) {
+      n = std::min({done, bytes - done, int64_t{16} << 10});
+      memcpy(out + done, out, n);
+    }
   }
 }
 

@@ -37,7 +37,10 @@ int64_t tiles_wanted(const Indexed& indexed, const ReduceLoops& reducer) {
 
 // Narrow tiles read the updates in short strides, which only pays if their cells then fit in cache.
 int64_t least_inner(const Indexed& indexed, const ReduceLoops& reducer) {
-  if (indexed.has_rows()) return 1024;
+  if (indexed.has_rows()) {
+    const bool fills_buckets = std::min(indexed.choices(), indexed.most_duplicates()) >= 64;
+    return fills_buckets ? kBlockBytes / 4 / reducer.acc_bytes : 1024;
+  }
   const bool fits = 16 * indexed.choices() * reducer.acc_bytes <= kCachedBytes;
   const bool has_table = reducer.merge && indexed.space.count() * kSparse >= indexed.reach();
   return !fits ? 4096 : has_table ? kNarrowTile : 256;
@@ -57,6 +60,7 @@ bool try_sorted(const ScatterProblem& problem, const ReduceLoops& reducer, const
                 Pool pool) {
   const Indexed& indexed = problem.indexed;
   if (!reducer.in_place || indexed.space.count() <= 4 * kTileUpdates) return false;
+  if (!reducer.merge && !indexed.has_rows()) return false;  // looking takes as long as overwriting
   const Walk walk(indexed, indexed.has_rows(), problem.updates.data);
   const int64_t entries = walk.entries();
   if (entries < kShortSum || !ascends_in_short_runs(walk, pool)) return false;

@@ -17,6 +17,12 @@ int64_t pieces_for(int64_t entries, int64_t cells, int64_t width) {
   return int64_t(std::bit_floor(uint64_t(std::clamp<int64_t>(pieces, 1, 256))));
 }
 
+// Whether finding the touched cells by hashing costs less than sweeping them all.
+bool is_sparse(int64_t entries, int64_t cells, int64_t width) {
+  constexpr int64_t kHashCost = 12;  // in elements swept
+  return entries * (kSparse * width + kHashCost) < cells * width;
+}
+
 // A tile whose targets are numbered as cells.
 class NumberedTile {
  public:
@@ -127,7 +133,7 @@ class NumberedTile {
     const ReduceLoops& own =
         short_sums.in_place && bucket.entries <= kShortSum ? short_sums : reducer_;
     const bool direct = own.in_place && bucket.pieces == 1;
-    if (!direct && bucket.entries * kSparse >= bucket.cells) {
+    if (!direct && !is_sparse(bucket.entries, bucket.cells, width_)) {
       return merge_pieces(bucket.first, bucket.cells, bucket.entries, bucket.pieces, pool,
                           [&](int64_t begin, int64_t end, Accumulator& acc) {
                             bucket.partition.replay(bucket.number, begin, end,
@@ -187,7 +193,8 @@ void TileScatter::run(Indexed tile, Pool pool) const {
   const int64_t updates = tile.space.count(), reach = tile.reach();
   const int64_t width = by_rows ? tile.space.inner_size() : 1;
   const int64_t table_bytes = reach * loops.acc_bytes;
-  const bool narrow = width * problem.out.item < 64, sparse = updates * kSparse < reach;
+  const bool narrow = width * problem.out.item < 64;
+  const bool sparse = loops.in_place ? updates * kSparse < reach : is_sparse(updates / width, reach / width, width);
   const bool fits = table_bytes <= (narrow ? kCachedBytes : kUncutRowBytes);
   const int64_t pieces = loops.merge ? pieces_for(updates / width, reach / width, width) : 1;
 
@@ -198,12 +205,12 @@ void TileScatter::run(Indexed tile, Pool pool) const {
   if (by_rows && problem.reduce == Reduce::kAssign && updates >= 2 * reach) {
     return NumberedTile(*this, tile).by_last_writers(pool);
   }
-  // Rows read in order come twice as fast as rows read by buckets, so buckets need more than two
+  // Short rows come twice as fast in order as by buckets, so buckets need more than two
   // threads to pay. Where either may be taken, both must round alike.
   const bool rounds = problem.out.dtype >= DType::kFloat8 &&
                       (problem.reduce == Reduce::kSum || problem.reduce == Reduce::kProd);
-  const bool may_stream = loops.in_place && !whole_rows && !fits && !sparse &&
-                          table_bytes <= kCachedBytes && (short_sums || !rounds);
+  const bool may_stream = loops.in_place && !whole_rows && by_rows && (short_sums || !rounds) &&
+                          (sparse ? narrow : !fits && table_bytes <= kCachedBytes && width * problem.out.item <= 512);
   const bool whole =
       loops.merge && fits && !sparse && (pieces > 1 || table_bytes <= 2 * kUncutRowBytes);
   const bool in_place = loops.in_place && !(is_strip && loops.merge && fits && !sparse) &&

@@ -6,10 +6,8 @@ when the producer is unknown, the safe answer is given.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from jax.extend.mlir import ir
 
 _ELEMENTWISE = {"add", "subtract", "multiply", "divide", "negate", "abs", "maximum", "minimum"}
@@ -18,7 +16,7 @@ _RESHAPES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
 _KEEPS_AXES = ("stablehlo.convert", "sdy.sharding_constraint")
 
 
-def _producer(value: ir.Value) -> Any:
+def producer_of(value: ir.Value) -> Any:
     return None if isinstance(value.owner, ir.Block) else value.owner.operation
 
 
@@ -29,7 +27,7 @@ def _shape(value: ir.Value) -> list[int]:
 def repeated_axes(value: ir.Value) -> frozenset[int]:
     """The axes along which the value is known not to change."""
     shape = _shape(value)
-    producer = _producer(value)
+    producer = producer_of(value)
     name = producer and producer.name
     if name in _KEEPS_AXES:
         return repeated_axes(producer.operands[0])
@@ -52,52 +50,29 @@ def repeated_axes(value: ir.Value) -> frozenset[int]:
     return frozenset(axis for axis, size in enumerate(shape) if splat or size == 1)
 
 
-def _unreshaped(value: ir.Value) -> ir.Value:
-    producer = _producer(value)
+def unreshaped(value: ir.Value) -> ir.Value:
+    producer = producer_of(value)
     if producer and producer.name in _RESHAPES:
         before = producer.operands[0]
         if math.prod(_shape(before)) == math.prod(_shape(value)):
-            return _unreshaped(before)
+            return unreshaped(before)
     return value
 
 
-def _unrepeated(value: ir.Value) -> ir.Value:
+def unrepeated(value: ir.Value) -> ir.Value:
     """The earliest value that holds the same set of numbers, if this one holds any."""
-    producer = _producer(value)
+    producer = producer_of(value)
     name = producer and producer.name
     if name == "stablehlo.slice":
         before = producer.operands[0]
         cut = {axis for axis, size in enumerate(_shape(before)) if size != _shape(value)[axis]}
-        return _unrepeated(before) if cut <= repeated_axes(before) else value
-    return _unrepeated(producer.operands[0]) if name in _RESHAPES else value
-
-
-def check_of(token: ir.Value, indices: Sequence[ir.Value]) -> Any:
-    """The call behind a token, if it is in this block and checks just these arrays; else None."""
-    check = _producer(_unreshaped(token))
-    if not check or check.name != "stablehlo.custom_call":
-        return None
-    target = check.attributes["call_target_name"].value
-    if target != "maskops_check" or check.block != ir.InsertionPoint.current.block:
-        return None
-    same = list(map(_unrepeated, check.operands)) == list(map(_unrepeated, indices))
-    return check if same else None
-
-
-def take_over(check: Any) -> dict[str, Any]:
-    """The attributes of a check, for a kernel that will do it itself.
-
-    The check loses its side effect, so XLA drops it unless something else uses its token.
-    """
-    check.attributes["has_side_effect"] = ir.BoolAttr.get(False)
-    config = check.attributes["mhlo.backend_config"]
-    ranges = {name: np.array(config[name]).tolist() for name in ("lows", "highs")}
-    return {**ranges, "messages": config["messages"].value, "echo": False}
+        return unrepeated(before) if cut <= repeated_axes(before) else value
+    return unrepeated(producer.operands[0]) if name in _RESHAPES else value
 
 
 def _entry_function(value: ir.Value) -> Any:
     """The program's entry point, if the value is one of its arguments."""
-    if _producer(value):
+    if producer_of(value):
         return None
     function: Any = ir.BlockArgument(value).owner.owner.operation
     is_entry = function.name == "func.func" and function.attributes["sym_name"].value == "main"
@@ -106,16 +81,16 @@ def _entry_function(value: ir.Value) -> Any:
 
 def is_elementwise(value: ir.Value) -> bool:
     """Whether the value comes from arithmetic that XLA could fuse into its consumer."""
-    producer = _producer(_unreshaped(value))
+    producer = producer_of(unreshaped(value))
     return bool(producer) and producer.name.removeprefix("stablehlo.") in _ELEMENTWISE
 
 
 def is_read_only(value: ir.Value) -> bool:
     """Whether the value is a constant, or an argument of the program that was not donated."""
-    value = _unreshaped(value)
+    value = unreshaped(value)
     function = _entry_function(value)
     if function is None:
-        return bool(_producer(value)) and _producer(value).name == "stablehlo.constant"
+        return bool(producer_of(value)) and producer_of(value).name == "stablehlo.constant"
     if "arg_attrs" not in function.attributes:
         return True
     marks = function.attributes["arg_attrs"][ir.BlockArgument(value).arg_number]
@@ -124,12 +99,12 @@ def is_read_only(value: ir.Value) -> bool:
 
 def program_name(value: ir.Value) -> str:
     """The name of the jitted function that the value is an argument of, if it is one."""
-    function = _entry_function(_unreshaped(value))
+    function = _entry_function(unreshaped(value))
     return function.parent.attributes["sym_name"].value.removeprefix("jit_") if function else ""
 
 
 def program_returns_like(value: ir.Value) -> bool:
     """Whether the value is an argument of a program that has a result of the same type."""
-    argument = _unreshaped(value)
+    argument = unreshaped(value)
     function = _entry_function(argument)
     return bool(function) and argument.type in function.attributes["function_type"].value.results

@@ -54,8 +54,7 @@ def checks_itself(name: str, site: Site, updates: Shape) -> bool:
 
     On a mesh the check stays apart, so that all devices raise together.
     """
-    alone = site.platform == "cpu" and site.mesh is None
-    return alone and name in ("scatter", "gather") and 0 not in updates
+    return site.on_one_cpu and name in ("scatter", "gather") and 0 not in updates
 
 
 def _obstacle(site: Site) -> str | None:
@@ -107,11 +106,12 @@ def _edges_win(kernel: Any, site: Site) -> bool:
     return row > 4 and ids.size * row > _TINY_ELEMENTS
 
 
-def _expand_wins(expand: Any, site: Site) -> bool:
+def _selection_wins(selection: Any, site: Site) -> bool:
     """With a mask of whole rows, XLA has few cells to count, and fuses the rest with x's producer."""
     x = site.avals[1]
     run = _inner_run(x.shape, site.compact_shape(2), (1,) * x.ndim)
-    return not (run >= 16 and origins.is_elementwise(site.values[1]) and origins.is_elementwise(site.values[3]))
+    fuses = all(origins.is_elementwise(value) for value in site.values[1::2])  # x and any source
+    return not (run >= 16 and fuses)
 
 
 def _fill_wins(fill: Any, site: Site) -> bool:
@@ -139,7 +139,8 @@ _ON_CPU = {
     "gather": _gather_wins,
     "propagate": _edges_win,
     "edge_dot": _edges_win,
-    "expand": _expand_wins,
+    "expand": _selection_wins,
+    "compress": _selection_wins,
     "fill": _fill_wins,
 }
 

@@ -29,6 +29,10 @@ class Site:
         return sharding.automatic_devices(self.mesh, self.manual_axes) > 1
 
     @property
+    def on_one_cpu(self) -> bool:
+        return self.platform == "cpu" and self.mesh is None
+
+    @property
     def runs_in_order(self) -> bool:
         """Whether XLA's scatter is one sequential loop here, so that the last duplicate wins."""
         return self.platform == "cpu" and not self.partitioned

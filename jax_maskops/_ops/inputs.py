@@ -66,7 +66,7 @@ def is_traced(value: Any) -> bool:
 
 def array(name: str, argument: str, value: Any) -> Any:
     """The array that an op reads or updates, with JAX's canonical dtype."""
-    if (type(value) is InPlace or isinstance(value, Array)) and _kind(value.dtype):
+    if (isinstance(value, Array) or type(value) is InPlace) and _kind(value.dtype):
         return value
     if type(value) is InPlace:
         raise TypeError(f"{name}: {argument} has dtype {value.dtype}, which is not supported")
@@ -79,7 +79,7 @@ def array(name: str, argument: str, value: Any) -> Any:
 def mask(name: str, value: Any) -> Any:
     if not isinstance(value, Array):
         value = _any_array(name, "mask", value)
-    if value.dtype != np.bool_:
+    if _kind(value.dtype) != "b":
         raise TypeError(f"{name}: mask has dtype {value.dtype}; expected bool")
     return value
 
@@ -91,10 +91,10 @@ def _within_int64(value: Any) -> Any:
 
 def index(name: str, argument: str, value: Any) -> Any:
     """Integers with the values that were passed, even those that do not fit in 32 bits."""
-    if type(value) is int and abs(value) <= _dtypes.INT32_MAX:
-        return np.int32(value)
     if isinstance(value, Array) and _kind(value.dtype) in ("i", "u"):
         return value
+    if type(value) is int and abs(value) <= _dtypes.INT32_MAX:
+        return np.int32(value)
     if not isinstance(value, Array):
         listed = isinstance(value, list | tuple | range)
         if listed or type(value) is int:
@@ -115,10 +115,10 @@ def index(name: str, argument: str, value: Any) -> Any:
 
 def values(name: str, argument: str, value: Any, dtype: np.dtype) -> Any:
     """What is written into an array of `dtype`. The traced code casts a JAX array."""
-    if _is_python_number(value):
-        return _scalar(name, argument, value, dtype)
     if isinstance(value, Array) and value.dtype == dtype:
         return value
+    if _is_python_number(value):
+        return _scalar(name, argument, value, dtype)
     given, value = value, _any_array(name, argument, value)
     source, target = _kind(value.dtype), _kind(dtype)
     untyped = isinstance(given, list | tuple) or getattr(value, "weak_type", False)

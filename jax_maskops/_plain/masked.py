@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_maskops import _dtypes
-from jax_maskops._plain.addressing import Addressing
+from jax_maskops._plain.addressing import Addressing, positions
 from jax_maskops._shapes.layout import Layout, Shape, Window
 
 
@@ -36,6 +36,7 @@ class Packing:
             if not isinstance(length, int) or not isinstance(row, int) or not row or length % row:
                 break
             row_rank += 1
+        self._row_rank = row_rank
         batch, row_shape = shape[:batch_rank], shape[rank - row_rank :]
         cells = shape[batch_rank : rank - row_rank]
         rows = length // math.prod(row_shape) if 0 not in row_shape else 0
@@ -52,15 +53,29 @@ class Packing:
             None,
             *map(Window, range(rank - row_rank, rank)),
         )
-        self._cells = Addressing(Layout(targets, rank), self.shape, [place], mask & token)
+        self._layout, self._place, self._kept = Layout(targets, rank), place, mask & token
+        self._cells = Addressing(self._layout, self.shape, [place], self._kept)
 
     def spread(self, packed: Array) -> Array:
         return self._cells.gather(packed)
 
     def pack(self, x: Array) -> Array:
-        if self._devices == 1:
+        if self._devices > 1:
+            return self._cells.scatter_once(self.shape, x)
+        if not self._row_rank or 0 in x.shape:
             return self._cells.scatter(lax.scatter, jnp.zeros(self.shape, x.dtype), x)
-        return self._cells.scatter_once(self.shape, x)
+        return self._rows_of(x)
+
+    def _rows_of(self, x: Array) -> Array:
+        """Packs only the cells' numbers, and then reads no row that is left out."""
+        (axis,), shapes = self._layout.indexed_axes, [self._place.shape]
+        shape = (*self._place.shape[:axis], self.shape[axis], *[1] * len(self.shape[axis + 1 :]))
+        numbers = positions(self._layout, shapes)
+        cells = Addressing(self._layout, shape, [self._place], self._kept)
+        sources = cells.scatter(lax.scatter, jnp.full(shape, -1, numbers.dtype), numbers)
+        x = x.reshape(*self.shape[:axis], -1, *self.shape[axis + 1 :])
+        targets = tuple(None if at == axis else Window(at) for at in range(x.ndim))
+        return Addressing(Layout(targets, x.ndim), x.shape, [sources], np.True_).gather(x)
 
 
 def _count_before(mask: Array, batch_rank: int) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_maskops import _dtypes
-from jax_maskops._lowering import origins, routing, sharding
+from jax_maskops._lowering import checks, routing, sharding
 from jax_maskops._lowering.sharding import Axes, Labels
 from jax_maskops._lowering.site import Site
 from jax_maskops._plain import indexed as plain
@@ -86,10 +86,10 @@ class Indexed(Kernel):
     ) -> list[Array]:
         targets, shape = self.layout.targets, self.layout.update_shape(x_shape, _shapes(indices))
         if routing.checks_itself(target, site, shape) and (
-            check := origins.check_of(site.values[0], site.values[len(leading) :])
+            check := checks.take_over(site.values[0], site.values[len(leading) :])
         ):
             leading = [jnp.asarray(UNCHECKED), *leading[1:]]
-            attributes |= origins.take_over(check)
+            attributes |= check
         return site.call(
             target,
             *leading,
@@ -124,7 +124,7 @@ class Gather(Indexed, name="gather"):
         return self._call(site, "gather", x.shape, [token, site.compact(1, x)], indices)
 
     def plain(self, site: Site, token: Array, x: Array, *indices: Array) -> list[Array]:
-        checked = site.mesh is None and bool(origins.check_of(site.values[0], site.values[2:]))
+        checked = site.on_one_cpu and checks.rely_on(site.values[0], site.values[2:])
         return [plain.gather(self.layout, x, indices, token, checked)]
 
     def batched(self, batch: Batch, token: Array, x: Array, *indices: Array) -> list[Array]:

@@ -35,7 +35,7 @@ class OverSegments(AmongUpdates):
         """exp(data - shift), each segment's shift, and each segment's sum."""
         top = self._reduce("amax", -np.inf, token, data, ids)
         shift = jnp.where(top == -np.inf, 0, top)
-        own_shift = self.gather()(token, shift, ids)
+        own_shift = self.gather().fused()(token, shift, ids)
         # The comparison gives infinite logits the limit: they share everything.
         terms = jnp.exp(jnp.where(data == own_shift, 0, data - own_shift))
         return terms, shift, self._reduce("sum", 0, token, terms, ids)
@@ -69,7 +69,7 @@ class Softmax(OverSegments, name="softmax"):
 
     def plain(self, site: Site, token: Array, data: Array, ids: Array) -> list[Array]:
         terms, _, total = self._exponentials(token, data, ids)
-        own_total = self.gather()(token, total, ids)
+        own_total = self.gather().fused()(token, total, ids)
         return [jnp.where(own_total == 0, 0, terms / own_total)]
 
 
@@ -79,7 +79,7 @@ class SoftmaxGradient(OverSegments, name="softmax_gradient"):
 
     def _mean(self, token: Array, values: Array, weights: Array, ids: Array) -> Array:
         total = self._reduce("sum", 0, token, unless_zero(weights, values), ids)
-        return self.gather()(token, total, ids)
+        return self.gather().fused()(token, total, ids)
 
     def native(self, site: Site, *operands: Array) -> list[Array]:
         return self._fused(site, "softmax_gradient", *operands)

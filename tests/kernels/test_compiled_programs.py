@@ -36,8 +36,8 @@ def makers_of_x(program):
 def assert_in_place(program):
     assert program.memory_analysis().alias_size_in_bytes > 0
     assert scratch_bytes(program) < X_BYTES / 100
-    assert "custom-call" in makers_of_x(program)
-    assert makers_of_x(program) <= {"parameter", "custom-call", "get-tuple-element", "bitcast"}
+    makers = makers_of_x(program) - {"parameter", "get-tuple-element", "bitcast"}
+    assert makers in ({"custom-call"}, {"fusion", "scatter"})
 
 
 def each_column(ids):

@@ -23,7 +23,7 @@ void gather_rows(T* __restrict out, const T* x, const int64_t* targets, int64_t 
   const auto copy = [=](auto step, bool fetches) {
     const int64_t lowest = step < 0 ? (width - 1) * step : 0;
     const int64_t bytes = ((step < 0 ? -lowest : (width - 1) * step) + 1) * sizeof(T);
-    for_rows<T>(
+    for_rows<T, true>(
         count, width, fetches,
         [=](int64_t i, auto prefetch) { prefetch(x + targets[i] + lowest, bytes); },
         [=](int64_t i) {
@@ -32,7 +32,7 @@ void gather_rows(T* __restrict out, const T* x, const int64_t* targets, int64_t 
           };
         });
   };
-  if (all >= 0) {
+  if (all >= 0 && (x_step != 1 || width * sizeof(T) < kLongRowBytes)) {
     if (x_step == 1) return copy(Step<1>(), rows.far_targets);
     if (x_step == -1) return copy(Step<-1>(), rows.far_targets);
     return copy(x_step, rows.far_targets);

@@ -91,7 +91,7 @@ void combine_entries(char* data, const Entries& block, const Rows& layout) {
     prefetch(cells + targets[i], wide && !rows.far_targets ? 1 : rows.width * sizeof(Acc));
   };
   const auto each = [&](auto target_step, auto source_step) {
-    for_rows<T>(entries.count, rows.width, fetches, fetch, [&](int64_t i) {
+    for_rows<T, std::is_same_v<R, Assign<T>>>(entries.count, rows.width, fetches, fetch, [&](int64_t i) {
       return [=, acc = cells + targets[i], row = values + sources[i]](int64_t w, auto few) {
         Acc& cell = acc[w * target_step];
         cell = R::combine(cell, lift<R, few>(row[w * source_step]));

@@ -56,27 +56,38 @@ MASKOPS_INLINE void for_columns(int64_t width, Each each) {
   if (width & 1) for_block<1>(i, each);
 }
 
-// Calls row_of(i)(w) for each of `count` rows in order, and each column w. fetch(i, prefetch) is to
-// call prefetch on the rows of entry i.
-template <class T, class Fetch, class RowOf>
+// Calls row_of(i)(w) for each of `count` rows in order, and each column w: with kRepeats, perhaps
+// twice. fetch(i, prefetch) is to call prefetch on the rows of entry i.
+template <class T, bool kRepeats = false, class Fetch, class RowOf>
 MASKOPS_INLINE void for_rows(int64_t count, int64_t width, bool fetches, Fetch fetch,
                              RowOf row_of) {
-  const auto each = [&](int64_t columns, int64_t ahead, auto prefetch) MASKOPS_INLINE_LAMBDA {
+  const auto each = [&](int64_t ahead, auto prefetch, auto cover) MASKOPS_INLINE_LAMBDA {
     const int64_t fetched = fetches ? count : 0;
     for (int64_t i = 0; i < ahead && i < fetched; ++i) fetch(i, prefetch);
     for (int64_t i = 0; i < count; ++i) {
       if (i + ahead < fetched) fetch(i + ahead, prefetch);
-      for_columns<T>(columns, row_of(i));
+      cover(row_of(i));
     }
   };
+  const auto narrow = [&](int64_t columns) MASKOPS_INLINE_LAMBDA {
+    each(2 * kAhead, prefetch_narrow_row, [=](auto row) MASKOPS_INLINE_LAMBDA { for_columns<T>(columns, row); });
+  };
   // The narrowest rows cannot afford the branches between blocks.
-  if (width == 2) return each(2, 2 * kAhead, prefetch_narrow_row);
-  if (width == 3) return each(3, 2 * kAhead, prefetch_narrow_row);
-  if (width == 4) return each(4, 2 * kAhead, prefetch_narrow_row);
-  if (width == 8) return each(8, 2 * kAhead, prefetch_narrow_row);
-  if (width < kFullBlock<T>) return each(width & (kFullBlock<T> - 1), 2 * kAhead, prefetch_narrow_row);
-  each(width, kAhead, prefetch_row);
+  if (width == 2) return narrow(2);
+  if (width == 3) return narrow(3);
+  if (width == 4) return narrow(4);
+  if (width == 8) return narrow(8);
+  if (kRepeats && width > 4 && width < 8) {
+    return each(2 * kAhead, prefetch_narrow_row, [=](auto row) MASKOPS_INLINE_LAMBDA {
+      for_block<4>(0, row), for_block<4>(width - 4, row);
+    });
+  }
+  if (width < kFullBlock<T>) return narrow(width & (kFullBlock<T> - 1));
+  each(kAhead, prefetch_row, [=](auto row) MASKOPS_INLINE_LAMBDA { for_columns<T>(width, row); });
 }
+
+// From here on, memcpy beats a loop: it need not read the lines that it overwrites.
+inline constexpr int64_t kLongRowBytes = 4 << 10;
 
 MASKOPS_INLINE const int32_t* first_index(const Lines& lines) {
   return reinterpret_cast<const int32_t*>(lines.index.data) + lines.index.ramp.first;
