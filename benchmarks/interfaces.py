@@ -81,7 +81,9 @@ def _ref_runner(update: Function, arrays: list[jax.Array]) -> Runner:
 
 def jax_runner(function: Function, interface: str, arrays: list[jax.Array]) -> Runner:
     if interface == "ref":
-        return _ref_runner(lambda ref, *rest: jax.ref.set(ref, ..., function(ref[...], *rest)), arrays)
+        return _ref_runner(
+            lambda ref, *rest: jax.ref.set(ref, ..., function(ref[...], *rest)), arrays
+        )
     call = function if interface == "eager" else compiled(function, interface)
     if interface == "grad":
         return lambda: jax.block_until_ready(call(*arrays))

@@ -80,7 +80,8 @@ template <class T>
 T attribute(const XLA_FFI_Attrs& attributes, std::string_view name) {
   ffi::DiagnosticEngine unread;
   if (const int64_t i = find(attributes, name); i >= 0) {
-    const auto value = ffi::AttrDecoding<T>::Decode(attributes.types[i], attributes.attrs[i], unread);
+    const auto value =
+        ffi::AttrDecoding<T>::Decode(attributes.types[i], attributes.attrs[i], unread);
     if (value) return *value;
   }
   fail(("attribute '" + std::string(name) + "' is missing or mistyped").c_str());

@@ -16,8 +16,7 @@ bool try_strips(const GatherProblem& p, Pool pool) {
   const int64_t strip = 256 / p.out.item, reach = p.indexed.reach();
   const bool lone_column = space.inner_size() % strip == 1;  // its strip would have no lines
   if (p.indexed.indices.size() != 1 || space.inner_stride(Indexed::kTarget) != 1 ||
-      space.inner_size() < 4 * strip ||
-      lone_column || 2 * space.count() < reach ||
+      space.inner_size() < 4 * strip || lone_column || 2 * space.count() < reach ||
       p.indexed.indices[0].bound * space.inner_size() * p.out.item <= kLargeBytes ||
       !Walk(p.indexed, false, nullptr).has_lines()) {
     return false;

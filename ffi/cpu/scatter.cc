@@ -61,7 +61,8 @@ bool try_sorted(const ScatterProblem& problem, const ReduceLoops& reducer, const
   const Indexed& indexed = problem.indexed;
   if (!reducer.in_place || indexed.space.count() <= 4 * kTileUpdates) return false;
   if (!reducer.merge && !indexed.has_rows()) return false;  // looking takes as long as overwriting
-  const Walk walk(indexed, indexed.has_rows(), problem.updates.data);
+  Walk walk(indexed, indexed.has_rows(), problem.updates.data);
+  walk.keep_targets_near();
   const int64_t entries = walk.entries();
   if (entries < kShortSum || !ascends_in_short_runs(walk, pool)) return false;
 
@@ -109,7 +110,8 @@ void run_scatter(const ScatterProblem& problem, Reducer reducer, bool whole_rows
   }
   const Tiles tiles(indexed, tiles_wanted(indexed, reducer.any),
                     whole_rows ? updates : least_inner(indexed, reducer.any));
-  const TileScatter scatter{problem, reducer, tiles_copy ? &x : nullptr, whole_rows, short_sums, tiles.count()};
+  const TileScatter scatter{problem,    reducer,    tiles_copy ? &x : nullptr,
+                            whole_rows, short_sums, tiles.count()};
   const int64_t tile_bytes = updates / tiles.count() * (2 * out.item + 8 * !indexed.has_rows());
   if (tiles.count() > 1 && scatter.is_serial(updates / tiles.count()) &&
       tiles.count() * tile_bytes >= 2 * kMinTaskBytes) {

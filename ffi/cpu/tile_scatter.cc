@@ -56,7 +56,8 @@ class NumberedTile {
       std::fill_n(own, count_, -1);
       walk_.pairs(Pool::cut(entries, pieces, piece), Pool::cut(entries, pieces, piece + 1),
                   [own](const Entries block) {
-                    for (int64_t i = 0; i < block.count; ++i) own[block.targets[i]] = source_of(block, i);
+                    for (int64_t i = 0; i < block.count; ++i)
+                      own[block.targets[i]] = source_of(block, i);
                   });
     });
     pool.for_ranges(count_, 3 * width_ * out_.item + 8 * pieces, [&](int64_t begin, int64_t end) {
@@ -153,13 +154,16 @@ class NumberedTile {
   }
 
   void replay_offsets(const Bucket& bucket, const Partition::Visit& visit) const {
-    bucket.partition.replay(bucket.number, 0, bucket.entries, [&](const Entries& block, const Rows& rows) {
-      at_offsets(bucket.first, block, rows, visit);
-    });
+    bucket.partition.replay(bucket.number, 0, bucket.entries,
+                            [&](const Entries& block, const Rows& rows) {
+                              at_offsets(bucket.first, block, rows, visit);
+                            });
   }
 
-  // Visits entries whose cells count from `first_cell`, with offsets in the result as their targets.
-  void at_offsets(int64_t first_cell, Entries block, Rows rows, const Partition::Visit& visit) const {
+  // Visits entries whose cells count from `first_cell`, with offsets in the result as their
+  // targets.
+  void at_offsets(int64_t first_cell, Entries block, Rows rows,
+                  const Partition::Visit& visit) const {
     const Space& offsets = cells_.offsets;
     const int64_t first = offsets.offset(first_cell, 0), step = offsets.inner_stride(0);
     int64_t targets[kMostEntries];
@@ -167,7 +171,8 @@ class NumberedTile {
     if (offsets.rank() <= 1) {
       std::ranges::transform(cells, targets, [=](int64_t cell) { return first + cell * step; });
     } else {
-      std::ranges::transform(cells, targets, [&](int64_t cell) { return offsets.offset(first_cell + cell, 0); });
+      std::ranges::transform(cells, targets,
+                             [&](int64_t cell) { return offsets.offset(first_cell + cell, 0); });
     }
     block.targets = targets;
     rows.target_step = destination_.column_step;
@@ -194,7 +199,8 @@ void TileScatter::run(Indexed tile, Pool pool) const {
   const int64_t width = by_rows ? tile.space.inner_size() : 1;
   const int64_t table_bytes = reach * loops.acc_bytes;
   const bool narrow = width * problem.out.item < 64;
-  const bool sparse = loops.in_place ? updates * kSparse < reach : is_sparse(updates / width, reach / width, width);
+  const bool sparse =
+      loops.in_place ? updates * kSparse < reach : is_sparse(updates / width, reach / width, width);
   const bool fits = table_bytes <= (narrow ? kCachedBytes : kUncutRowBytes);
   const int64_t pieces = loops.merge ? pieces_for(updates / width, reach / width, width) : 1;
 
@@ -209,13 +215,14 @@ void TileScatter::run(Indexed tile, Pool pool) const {
   // threads to pay. Where either may be taken, both must round alike.
   const bool rounds = problem.out.dtype >= DType::kFloat8 &&
                       (problem.reduce == Reduce::kSum || problem.reduce == Reduce::kProd);
-  const bool may_stream = loops.in_place && !whole_rows && by_rows && (short_sums || !rounds) &&
-                          (sparse ? narrow : !fits && table_bytes <= kCachedBytes && width * problem.out.item <= 512);
+  const bool may_stream =
+      loops.in_place && !whole_rows && by_rows && (short_sums || !rounds) &&
+      (sparse ? narrow : !fits && table_bytes <= kCachedBytes && width * problem.out.item <= 512);
   const bool whole =
       loops.merge && fits && !sparse && (pieces > 1 || table_bytes <= 2 * kUncutRowBytes);
-  const bool in_place = loops.in_place && !(is_strip && loops.merge && fits && !sparse) &&
-                        (is_serial(updates) || (narrow && fits && pieces == 1) ||
-                         (may_stream && pool.size() <= 2));
+  const bool in_place =
+      loops.in_place && !(is_strip && loops.merge && fits && !sparse) &&
+      (is_serial(updates) || (narrow && fits && pieces == 1) || (may_stream && pool.size() <= 2));
   if (!in_place && !(sparse && updates <= 4 * kTileUpdates)) {
     const NumberedTile numbered(*this, tile);
     if (whole) return numbered.in_pieces(pieces, pool);

@@ -11,10 +11,10 @@
 
 namespace maskops::cpu {
 
-inline constexpr int64_t kBlockBytes = 256 << 10;      // accumulators that stay in L2
-inline constexpr int64_t kUncutRowBytes = 1 << 20;     // from here on, wide rows are partitioned
-inline constexpr int64_t kCachedBytes = 8 << 20;       // a table that stays in the last cache
-inline constexpr int64_t kTileUpdates = 32 << 10;      // elements that are worth a task
+inline constexpr int64_t kBlockBytes = 256 << 10;   // accumulators that stay in L2
+inline constexpr int64_t kUncutRowBytes = 1 << 20;  // from here on, wide rows are partitioned
+inline constexpr int64_t kCachedBytes = 8 << 20;    // a table that stays in the last cache
+inline constexpr int64_t kTileUpdates = 32 << 10;   // elements that are worth a task
 inline constexpr int64_t kSparse = 4;  // cells per update from which sweeping them loses
 
 struct TileScatter {

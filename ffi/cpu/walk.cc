@@ -22,7 +22,7 @@ Ramp Walk::ramp(int64_t entry, int operand) const {
 }
 
 void Walk::combine(const Combine& loop, char* target, int64_t begin, int64_t end) const {
-  if (loop.lines && has_lines()) {
+  if (loop.lines && has_lines() && indexed_.space.inner_size() >= 8) {
     return lines(begin, end, end - begin,
                  [&](int64_t, const Lines& block) { loop.lines(target, block); });
   }

@@ -21,19 +21,21 @@ class Walk {
   template <class Visit>
   void targets(int64_t begin, int64_t end, Visit visit) const {
     alignas(64) int64_t targets[kMostEntries];
-    indexed_.space.for_each_block(begin, end, kMostEntries, [&](int64_t at, int64_t rows, int64_t n) {
-      decode(targets, at, rows, n);
-      visit(at, targets, rows * n);
-    });
+    indexed_.space.for_each_block(begin, end, kMostEntries,
+                                  [&](int64_t at, int64_t rows, int64_t n) {
+                                    decode(targets, at, rows, n);
+                                    visit(at, targets, rows * n);
+                                  });
   }
 
   // Covers entries [begin, end) in order with visit(Entries), leaving out those with a bad index.
   template <class Visit>
   void pairs(int64_t begin, int64_t end, Visit visit) const {
     alignas(64) int64_t targets[kMostEntries], sources[kMostEntries];
-    indexed_.space.for_each_block(begin, end, kMostEntries, [&](int64_t at, int64_t rows, int64_t n) {
-      visit(pair_up(targets, sources, at, rows, n));
-    });
+    indexed_.space.for_each_block(begin, end, kMostEntries,
+                                  [&](int64_t at, int64_t rows, int64_t n) {
+                                    visit(pair_up(targets, sources, at, rows, n));
+                                  });
   }
 
   // Where has_lines(), covers entries [begin, end) in order with visit(first entry, Lines), at most
@@ -52,6 +54,9 @@ class Walk {
 
   // For targets that number dense cells: makes rows follow each other there.
   void pack_rows() { rows_.target_step = 1, rows_.target_scale = rows_.width; }
+
+  // For targets that come in order, which need no prefetching.
+  void keep_targets_near() { rows_.far_targets = false; }
 
   // The blocks of pairs(), last one first.
   template <class Visit>

@@ -21,7 +21,8 @@ XLA_FFI_DataType dtype_named(const std::string& name) {
 // They have no data.
 DescribedCall::Buffers described(Buffers& buffers) {
   DescribedCall::Buffers result;
-  for (auto& [dtype, shape] : buffers) result.push_back(buffer_of(dtype_named(dtype), shape, nullptr));
+  for (auto& [dtype, shape] : buffers)
+    result.push_back(buffer_of(dtype_named(dtype), shape, nullptr));
   return result;
 }
 

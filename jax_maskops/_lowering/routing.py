@@ -73,7 +73,10 @@ def _scatter_wins(scatter: Any, site: Site) -> bool:
     layout, shapes = scatter.layout, [index.shape for index in indices]
     copies_rows = scatter.reduce == "assign" and all(w.step == 1 for w in layout.windows.values())
     most = _TINY_COPY_BYTES // x.dtype.itemsize if copies_rows else _TINY_ELEMENTS
-    if _entries(layout, indices) > _TINY_INDICES or math.prod(layout.update_shape(x.shape, shapes)) > most:
+    if (
+        _entries(layout, indices) > _TINY_INDICES
+        or math.prod(layout.update_shape(x.shape, shapes)) > most
+    ):
         return True
     converts_x = _SCATTER_CONVERTS_BFLOAT16 and x.dtype.name == "bfloat16"
     return x.size > 8 * _TINY_ELEMENTS and (converts_x or not site.overwritable(1))
@@ -107,7 +110,7 @@ def _edges_win(kernel: Any, site: Site) -> bool:
 
 
 def _selection_wins(selection: Any, site: Site) -> bool:
-    """With a mask of whole rows, XLA has few cells to count, and fuses the rest with x's producer."""
+    """With a mask of whole rows, XLA has few cells to count, and fuses in x's producer."""
     x = site.avals[1]
     run = _inner_run(x.shape, site.compact_shape(2), (1,) * x.ndim)
     fuses = all(origins.is_elementwise(value) for value in site.values[1::2])  # x and any source

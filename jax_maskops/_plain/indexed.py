@@ -26,11 +26,13 @@ def _divided(total: Array, count: Array) -> Array:
     return total / count.astype(total.dtype)
 
 
-def gather(layout: Layout, x: Array, indices: Sequence[Array], token: Array, checked: bool) -> Array:
+def gather(
+    layout: Layout, x: Array, indices: Sequence[Array], token: Array, checked: bool
+) -> Array:
     """XLA fuses slices of x into the gather, where strided windows would need arrays of indices."""
     targets = list(layout.targets)
     for axis, (follows, start, step, size) in layout.windows.items():
-        if all(isinstance(number, int) for number in (start, size, x.shape[axis])):
+        if isinstance(size, int) and isinstance(start, int) and isinstance(x.shape[axis], int):
             targets[axis] = Window(follows)
             last = start + step * (size - 1)
             low, high = (start, last) if step > 0 else (last, start)

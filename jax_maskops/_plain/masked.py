@@ -75,7 +75,7 @@ class Packing:
         sources = cells.scatter(lax.scatter, jnp.full(shape, -1, numbers.dtype), numbers)
         x = x.reshape(*self.shape[:axis], -1, *self.shape[axis + 1 :])
         targets = tuple(None if at == axis else Window(at) for at in range(x.ndim))
-        return Addressing(Layout(targets, x.ndim), x.shape, [sources], np.True_).gather(x)
+        return Addressing(Layout(targets, x.ndim), x.shape, [sources], sources >= 0).gather(x)
 
 
 def _count_before(mask: Array, batch_rank: int) -> Array:

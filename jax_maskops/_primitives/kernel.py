@@ -204,7 +204,9 @@ def _evaluate(*operands: Any, kernel: Kernel) -> list[Array]:
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, kernel: Kernel) -> Any:
-    known = [None if isinstance(t, ad.Zero) or t.dtype == jax.dtypes.float0 else t for t in tangents]
+    known = [
+        None if isinstance(t, ad.Zero) or t.dtype == jax.dtypes.float0 else t for t in tangents
+    ]
     if all(tangent is None for tangent in known):
         results, tangent = kernel.bind(*primals), None
     elif kernel.rule:

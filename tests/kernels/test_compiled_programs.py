@@ -37,7 +37,8 @@ def assert_in_place(program):
     assert program.memory_analysis().alias_size_in_bytes > 0
     assert scratch_bytes(program) < X_BYTES / 100
     makers = makers_of_x(program) - {"parameter", "get-tuple-element", "bitcast"}
-    assert makers in ({"custom-call"}, {"fusion", "scatter"})
+    # Older XLA shows a convert within a gather's fusion. The scratch shows that it builds nothing.
+    assert makers - {"convert"} in ({"custom-call"}, {"fusion", "scatter"})
 
 
 def each_column(ids):
@@ -119,10 +120,22 @@ def test_mask_kernels_need_under_one_percent_of_scratch(function, mask_shape):
         lambda x, ids: mo.scatter_add(x, 0, jnp.broadcast_to(ids[:, None], x.shape), x),
         lambda x, ids: mo.gather(x, 0, jnp.broadcast_to(ids[:, None], x.shape)),
         lambda x, ids: mo.segment_sum(x, ids, ROWS),
+        lambda x, ids: mo.scatter_reduce(x, 0, jnp.broadcast_to(ids[:, None], x.shape), x, "amax"),
+        lambda x, ids: mo.index_reduce(x, 0, ids, jnp.ones_like(x), "mean"),
     ],
 )
 def test_values_and_indices_are_not_expanded(function):
     assert scratch_bytes(compiled(function, X, like(ROWS, dtype="int32"))) < X_BYTES / 100
+
+
+def test_selecting_rows_of_an_expression_computes_no_others():
+    def select(x, mask):
+        return mo.masked_select(x * 2, mask, size=8 * WIDTH)
+
+    assert scratch_bytes(compiled(select, X, like(ROWS, 1, dtype=bool))) < X_BYTES / 20
+    x = np.arange(ROWS * WIDTH, dtype=np.float32).reshape(ROWS, WIDTH)
+    selected = jax.jit(select)(x, np.arange(ROWS)[:, None] % 1000 == 3)
+    assert np.array_equal(selected, np.pad(2 * x[3::1000].ravel(), (0, 3 * WIDTH)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32"])

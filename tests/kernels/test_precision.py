@@ -36,6 +36,23 @@ def test_every_half_precision_number(dtype, width, reduce, ufunc):
         assert_same_numbers(same_at_every_level(combine, every, other), expected)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+@pytest.mark.parametrize("width", [1, 128])
+@pytest.mark.parametrize(("reduce", "ufunc"), [("amax", np.maximum), ("amin", np.minimum)])
+def test_the_extremum_of_every_half_precision_number(dtype, width, reduce, ufunc):
+    every = np.arange(1 << 16, dtype=np.uint16).view(dtype).reshape(-1, width)
+    index = np.arange(len(every), dtype=np.int32)
+
+    def combine(x, source):
+        return mo.index_reduce(x, 0, index, source, reduce, implementation="ffi")
+
+    for other in (np.roll(every, 1), -every, np.random.default_rng(0).permuted(every)):
+        with np.errstate(invalid="ignore"):
+            expected = ufunc(every.astype(np.float32), other.astype(np.float32))
+        got = same_at_every_level(combine, every, other).astype(np.float32)
+        np.testing.assert_array_equal(got, expected)
+
+
 @pytest.mark.parametrize("implementation", ["ffi", "xla"])
 def test_tens_of_millions_of_terms_in_one_cell(implementation):
     count = 1 << 25

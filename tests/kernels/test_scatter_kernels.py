@@ -113,12 +113,16 @@ PROBLEMS = {
     "rows of 65, sorted": (rows, (9_001, 65), 0, 5_003, "sorted"),
     "rows of 65, two sorted runs": (rows, (9_001, 65), 0, 5_004, "two runs"),
     "rows of 64, one hot": (rows, (9_001, 64), 0, 8_009, "hot"),
+    "rows of 7, one hot": (rows, (3_001, 7), 0, 140_009, "hot"),
+    "rows of 200": (rows, (3_001, 200), 0, 2_003),
+    "narrow rows, sparse": (rows, (300_007, 5), 0, 30_011),
     "rows, sparse": (rows, (60_013, 17), 0, 1_201, "clustered"),
     "rows past the cache": (rows, (3, 100_003), 0, 5),
     "batched rows": (rows, (5, 300, 47), 1, 1_500),
     "columns": (rows, (400, 300), 1, 700),
     "strided": (indexed, (37, 200, 131), ALL, (150,), slice(1, None, 2)),
     "reversed": (indexed, (60, 70, 90), (1_100,), slice(60, 3, -20), BACK),
+    "long reversed rows": (indexed, (7, 9_001), (11,), BACK),
     "two indices": (indexed, (700, 900), (250_007,), (250_007,)),
     "outer indices": (indexed, (30, 9, 40), (200, 1), BACK, (170,)),
     "windows alone": (indexed, (601, 1_003), slice(5, None, 2), slice(-2, 7, -1)),
@@ -282,7 +286,7 @@ def test_rounding_is_the_same_at_every_level(name):
 def test_row_widths_around_vector_edges(dtype):
     rng = np.random.default_rng(1)
     problems = [
-        rows(rng, (5, width), 0, 9) for width in (1, 2, 7, 8, 9, 15, 17, 31, 33, 63, 64, 65, 129)
+        rows(rng, (5, width), 0, 9) for width in (*range(1, 10), 15, 17, 31, 33, 63, 64, 65, 129)
     ]
     data = [
         [rng.integers(0, 9, s).astype(dtype) for s in (p.x_shape, p.targets.shape)]
@@ -304,6 +308,15 @@ def test_row_widths_around_vector_edges(dtype):
         assert np.array_equal(read, x.ravel()[problem.targets] * (problem.targets >= 0))
         for got, reduce in zip(written, ("assign", "sum"), strict=True):
             assert np.array_equal(got.ravel(), expected(problem, x.real, updates.real, reduce))
+
+
+def test_more_axes_than_a_call_has_room_for_on_its_stack():
+    rng = np.random.default_rng(0)
+    problem = indexed(rng, (3,) * 9, (2,), (2,), (2,), *[slice(None, None, -2)] * 6)
+    x, updates = (draw(rng, s, "sum", "float32") for s in (problem.x_shape, problem.targets.shape))
+    written = problem.write(x, updates, "sum", True, *problem.indices)
+    assert np.array_equal(written.ravel(), expected(problem, x, updates, "sum"))
+    assert np.array_equal(problem.read(x, *problem.indices), x.ravel()[problem.targets])
 
 
 @pytest.mark.parametrize("dtype", [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)])

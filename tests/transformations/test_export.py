@@ -68,7 +68,7 @@ def test_kernels_export_once_their_targets_are_allowed(case):
         jax.block_until_ready(exported.call(*case.inputs("drop")))
 
 
-@over(named("gather_segment_sum", "masked_scatter"))
+@over(named("segment_max", "masked_scatter"))
 def test_one_export_serves_several_platforms(case):
     function = jax.jit(case.with_gradients(case.bound("drop")))
     allowed = allow_kernels(function, case.inputs())

@@ -81,22 +81,27 @@ void combine_entries(char* data, const Entries& block, const Rows& layout) {
   }
 
   // Worked out beforehand, in vectors, as a narrow row takes no longer than finding it.
-  int64_t targets[kMostEntries], sources[kMostEntries];
-  locate_rows(targets, sources, entries, rows.target_scale);
+  int64_t located[2][kMostEntries];
+  locate_rows(located[0], located[1], entries, rows.target_scale);
+  const int64_t *targets = located[0], *sources = located[1];
   // Wide rows are fetched even in order, as the hardware stops at the end of each page.
   const bool wide = rows.width >= kFullBlock<T>, fetches_source = entries.sources || wide;
-  const bool fetches = rows.far_targets || entries.sources;
-  const auto fetch = [&](int64_t i, auto prefetch) MASKOPS_INLINE_LAMBDA {
-    if (fetches_source) prefetch(values + sources[i], rows.width * sizeof(T));
-    prefetch(cells + targets[i], wide && !rows.far_targets ? 1 : rows.width * sizeof(Acc));
+  const bool fetches = rows.far_targets || fetches_source;
+  const int64_t source_bytes = rows.width * sizeof(T);
+  const int64_t target_bytes = wide && !rows.far_targets ? 1 : rows.width * sizeof(Acc);
+  // The loops capture by value: any store might change what a reference refers to.
+  const auto fetch = [=](int64_t i, auto prefetch) MASKOPS_INLINE_LAMBDA {
+    if (fetches_source) prefetch(values + sources[i], source_bytes);
+    prefetch(cells + targets[i], target_bytes);
   };
   const auto each = [&](auto target_step, auto source_step) {
-    for_rows<T, std::is_same_v<R, Assign<T>>>(entries.count, rows.width, fetches, fetch, [&](int64_t i) {
-      return [=, acc = cells + targets[i], row = values + sources[i]](int64_t w, auto few) {
-        Acc& cell = acc[w * target_step];
-        cell = R::combine(cell, lift<R, few>(row[w * source_step]));
-      };
-    });
+    for_rows<T, std::is_same_v<R, Assign<T>>>(
+        entries.count, rows.width, fetches, fetch, [=](int64_t i) {
+          return [=, acc = cells + targets[i], row = values + sources[i]](int64_t w, auto few) {
+            Acc& cell = acc[w * target_step];
+            cell = R::combine(cell, lift<R, few>(row[w * source_step]));
+          };
+        });
   };
   if (rows.target_step == 1 && rows.source_step == 1) return each(Step<1>(), Step<1>());
   // Only overwrites are common enough, broadcast or strided, for code of their own.
@@ -128,7 +133,8 @@ MASKOPS_INLINE void combine_in_fours(char* data, Lines& lines) {
   const int64_t target_step = lines.target.row_step, source_step = lines.source.row_step;
   for (; lines.rows >= 4; lines.rows -= 4) {
     auto* cells = reinterpret_cast<typename R::Acc*>(data) + lines.target.first;
-    const auto* values = reinterpret_cast<const typename R::Value*>(lines.values) + lines.source.first;
+    const auto* values =
+        reinterpret_cast<const typename R::Value*>(lines.values) + lines.source.first;
     for (int64_t i = 0; i < lines.columns; ++i, values += lines.source.column_step) {
       int64_t position = indices[i];
       if (!resolve(position, lines.index)) continue;
@@ -176,7 +182,8 @@ void combine_lines(char* data, const Lines& block) {
   const auto no_fetch = [](const Acc*, const int32_t*) {};
   const int64_t stride = lines.index.stride, step = lines.target.column_step;
   if (!fetches && stride == 1 && step == 0) {
-    if (lines.index.ramp.row_step == 0 && lines.target.row_step != 0) combine_in_fours<R>(data, lines);
+    if (lines.index.ramp.row_step == 0 && lines.target.row_step != 0)
+      combine_in_fours<R>(data, lines);
     if (lines.source.column_step == 1) return each(1, 0, 1, no_fetch);
   }
   if (!fetches) return each(stride, step, lines.source.column_step, no_fetch);

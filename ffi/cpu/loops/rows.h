@@ -23,7 +23,8 @@ inline constexpr auto prefetch_row = [](const void* row, int64_t bytes) {
 };
 
 // Without a loop, whose length would change from one row to the next.
-inline constexpr auto prefetch_narrow_row = [](const void* row, int64_t bytes) MASKOPS_INLINE_LAMBDA {
+inline constexpr auto prefetch_narrow_row = [](const void* row,
+                                               int64_t bytes) MASKOPS_INLINE_LAMBDA {
   prefetch_line(row);
   prefetch_line(static_cast<const char*>(row) + bytes - 1);
 };
@@ -70,7 +71,8 @@ MASKOPS_INLINE void for_rows(int64_t count, int64_t width, bool fetches, Fetch f
     }
   };
   const auto narrow = [&](int64_t columns) MASKOPS_INLINE_LAMBDA {
-    each(2 * kAhead, prefetch_narrow_row, [=](auto row) MASKOPS_INLINE_LAMBDA { for_columns<T>(columns, row); });
+    each(2 * kAhead, prefetch_narrow_row,
+         [=](auto row) MASKOPS_INLINE_LAMBDA { for_columns<T>(columns, row); });
   };
   // The narrowest rows cannot afford the branches between blocks.
   if (width == 2) return narrow(2);
