@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jax_maskops import _dtypes
@@ -25,6 +26,10 @@ def _wide(array: Array) -> Array:
     return array.astype(_dtypes.arithmetic(array.dtype))
 
 
+def _share(cotangent: Array, counts: Array) -> Array:
+    return (_wide(cotangent) / counts.astype(_wide(cotangent).dtype)).astype(cotangent.dtype)
+
+
 def _own_share(scatter: Scatter, arrays: Sequence[Array], cotangent: Array, share: Array) -> Array:
     """x's cotangent: its share if it takes part, or else all of it where it is left alone."""
     token, x, _, *indices = arrays
@@ -36,7 +41,7 @@ def _own_share(scatter: Scatter, arrays: Sequence[Array], cotangent: Array, shar
 def _mean_backward(scatter: Scatter, arrays: Sequence[Array], _: None, ct: Array) -> Cotangents:
     token, x, _updates, *indices = arrays
     counts = scatter.counts(token, x.shape, indices) + int(scatter.include_self)
-    share = (_wide(ct) / jnp.maximum(counts, 1).astype(_wide(ct).dtype)).astype(x.dtype)
+    share = _share(ct, jnp.maximum(counts, 1))
     return {1: _own_share(scatter, arrays, ct, share), 2: scatter.gather()(token, share, *indices)}
 
 
@@ -61,9 +66,15 @@ def _extremum_backward(
 ) -> Cotangents:
     token, x, updates, *indices = arrays
     best, ties = lax.stop_gradient(results)
-    share = (_wide(ct) / ties.astype(_wide(ct).dtype)).astype(x.dtype)
+    share = _share(ct, ties)
     candidates = filled(lax.stop_gradient(updates), scatter.layout, x, indices)
-    spread = GatherTies(scatter.layout, **scatter.options)(token, share, best, candidates, *indices)
+    gather_ties = GatherTies(scatter.layout, **scatter.options)
+    surplus = x.size - 4 * candidates.size
+    if isinstance(surplus, int) and surplus > 0:  # dividing all of x would take most of the time
+        counts = jnp.maximum(scatter.gather().fused()(token, ties, *indices), np.uint32(1))
+        spread = _share(gather_ties(token, ct, best, candidates, *indices), counts)
+    else:
+        spread = gather_ties(token, share, best, candidates, *indices)
     own = jnp.where(ties_with(x, best), share, constant(0, (), x.dtype))
     return {1: _own_share(scatter, arrays, ct, own), 2: spread}
 

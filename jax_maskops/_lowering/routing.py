@@ -109,12 +109,19 @@ def _edges_win(kernel: Any, site: Site) -> bool:
     return row > 4 and ids.size * row > _TINY_ELEMENTS
 
 
-def _selection_wins(selection: Any, site: Site) -> bool:
-    """With a mask of whole rows, XLA has few cells to count, and fuses in x's producer."""
+def _masks_rows_of_expression(site: Site) -> bool:
+    """Then XLA has few cells to count, and computes x as it goes."""
     x = site.avals[1]
     run = _inner_run(x.shape, site.compact_shape(2), (1,) * x.ndim)
-    fuses = all(origins.is_elementwise(value) for value in site.values[1::2])  # x and any source
-    return not (run >= 16 and fuses)
+    return run >= 16 and origins.is_elementwise(site.values[1])
+
+
+def _expand_wins(expand: Any, site: Site) -> bool:
+    return not (_masks_rows_of_expression(site) and origins.is_elementwise(site.values[3]))
+
+
+def _compress_wins(compress: Any, site: Site) -> bool:
+    return not (_masks_rows_of_expression(site) and site.avals[1].size >= 4 * site.results[0].size)
 
 
 def _fill_wins(fill: Any, site: Site) -> bool:
@@ -142,8 +149,8 @@ _ON_CPU = {
     "gather": _gather_wins,
     "propagate": _edges_win,
     "edge_dot": _edges_win,
-    "expand": _selection_wins,
-    "compress": _selection_wins,
+    "expand": _expand_wins,
+    "compress": _compress_wins,
     "fill": _fill_wins,
 }
 
