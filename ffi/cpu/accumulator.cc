@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "cpu/prefetch.h"
+
 namespace maskops::cpu {
 namespace {
 
@@ -26,6 +28,15 @@ void Destination::prepare(int64_t begin, int64_t end) const {
         pending_x->copy(problem.out.at(at), at, run);
       }
     }
+  });
+}
+
+void Destination::prefetch(int64_t begin, int64_t end) const {
+  if (width > 1 || offsets.rank() < 2 || !is_dense()) return;
+  offsets.for_each_run(begin, end, [&](int64_t, int64_t cells, auto offset_of) {
+    const int64_t at = offset_of(0), bytes = cells * problem.out.item;
+    prefetch_row(problem.out.at(at), bytes);
+    if (pending_x) prefetch_row(pending_x->from(at).data, bytes);
   });
 }
 
@@ -70,6 +81,7 @@ void Accumulator::finish(int64_t begin, int64_t end) const {
   const int64_t stretch = ceil_div(4096, destination_.width);
   for (; begin < end; begin += stretch) {
     const int64_t from = first_ + begin, to = first_ + std::min(begin + stretch, end);
+    destination_.prefetch(from, to);
     destination_.prepare(from, to);
     destination_.offsets.for_each_run(from, to, [&](int64_t cell, int64_t count, auto offset_of) {
       const int64_t own = cell - first_;

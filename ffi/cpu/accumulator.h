@@ -16,6 +16,8 @@ struct Destination {
 
   // Copies x into cells [begin, end), unless that has been done.
   void prepare(int64_t begin, int64_t end) const;
+  // For a strip of columns, whose runs are too short and far apart for the hardware to foresee.
+  void prefetch(int64_t begin, int64_t end) const;
   // Whether cells that follow each other along the inner axis are one stretch of the result.
   bool is_dense() const {
     return (width == 1 || column_step == 1) &&

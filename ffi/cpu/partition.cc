@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "cpu/prefetch.h"
+
 namespace maskops::cpu {
 namespace {
 
@@ -101,7 +103,7 @@ void Partition::replay(int64_t bucket, int64_t begin, int64_t end, const Visit& 
       if constexpr (kIsOffset<Payload>) {
         // The misses of the rows would hold up the next records.
         for (int64_t i = begin + n; i < std::min(begin + 2 * n, end); i += 4) {
-          __builtin_prefetch(records + i);
+          prefetch_line<kL1>(records + i);
         }
         visit({targets, payloads, 0, 0, n}, walk_.rows());
       } else {

@@ -211,13 +211,12 @@ void TileScatter::run(Indexed tile, Pool pool) const {
   if (by_rows && problem.reduce == Reduce::kAssign && updates >= 2 * reach) {
     return NumberedTile(*this, tile).by_last_writers(pool);
   }
-  // Short rows come twice as fast in order as by buckets, so buckets need more than two
-  // threads to pay. Where either may be taken, both must round alike.
+  // Scattered single elements miss the cache either way, so buckets only bring threads, and need
+  // more than two to pay. Where either way may be taken, both must round alike.
   const bool rounds = problem.out.dtype >= DType::kFloat8 &&
                       (problem.reduce == Reduce::kSum || problem.reduce == Reduce::kProd);
   const bool may_stream =
-      loops.in_place && !whole_rows && by_rows && (short_sums || !rounds) &&
-      (sparse ? narrow : !fits && table_bytes <= kCachedBytes && width * problem.out.item <= 512);
+      loops.in_place && !by_rows && !whole_rows && sparse && (short_sums || !rounds);
   const bool whole =
       loops.merge && fits && !sparse && (pieces > 1 || table_bytes <= 2 * kUncutRowBytes);
   const bool in_place =

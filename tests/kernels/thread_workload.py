@@ -23,14 +23,8 @@ def work(values, ids):
         mo.segment_sum(values, ids % 100, 100),
         mo.segment_sum(values.astype("bfloat16"), ids, 3_000_000),
         mo.segment_sum(rows, hot, 9_000),
-        mo.segment_sum(rows, row_ids % 1_500, 9_000),  # streamed or by buckets, as threads allow
-        mo.segment_max(rows, hot, 9_000),
-        mo.index_add(
-            values.reshape(-1, 2).repeat(3, 0),
-            0,
-            ids[:100_000] % 9_000,
-            values[:200_000].reshape(-1, 2),
-        ),
+        mo.segment_sum(values, ids % 20_000, 3_000_000),  # in order or by buckets, as threads allow
+        mo.segment_max(values, ids % 20_000, 3_000_000),
         mo.index_copy(rows[:500, :4], 0, ids[:100_000] % 500, values.reshape(-1, 4)),
         mo.segment_mean(rows, row_ids % 50, 50),
         mo.segment_prod(1 + values / 100, ids % 100, 100),

@@ -85,14 +85,18 @@ void combine_entries(char* data, const Entries& block, const Rows& layout) {
   locate_rows(located[0], located[1], entries, rows.target_scale);
   const int64_t *targets = located[0], *sources = located[1];
   // Wide rows are fetched even in order, as the hardware stops at the end of each page.
-  const bool wide = rows.width >= kFullBlock<T>, fetches_source = entries.sources || wide;
-  const bool fetches = rows.far_targets || fetches_source;
+  const bool wide = rows.width >= kFullBlock<T>, shuffled = entries.sources;
+  const bool far = rows.far_targets, fetches = far || shuffled || wide;
   const int64_t source_bytes = rows.width * sizeof(T);
-  const int64_t target_bytes = wide && !rows.far_targets ? 1 : rows.width * sizeof(Acc);
+  const int64_t target_bytes = rows.width * sizeof(Acc);
   // The loops capture by value: any store might change what a reference refers to.
   const auto fetch = [=](int64_t i, auto prefetch) MASKOPS_INLINE_LAMBDA {
-    if (fetches_source) prefetch(values + sources[i], source_bytes);
-    prefetch(cells + targets[i], target_bytes);
+    if (shuffled) {
+      prefetch(values + sources[i], source_bytes);
+    } else if (wide) {
+      prefetch_row<kL1>(values + sources[i], source_bytes);
+    }
+    if (far) prefetch(cells + targets[i], target_bytes);
   };
   const auto each = [&](auto target_step, auto source_step) {
     for_rows<T, std::is_same_v<R, Assign<T>>>(
@@ -110,7 +114,7 @@ void combine_entries(char* data, const Entries& block, const Rows& layout) {
     if (rows.source_step == 1) return each(rows.target_step, Step<1>());
   }
   for (int64_t i = 0; i < entries.count; ++i) {
-    if (i + kAhead < entries.count) fetch(i + kAhead, prefetch_row);
+    if (i + kAhead < entries.count) fetch(i + kAhead, prefetch_wide_row);
     Acc* acc = cells + targets[i];
     const T* row = values + sources[i];
     if (rows.target_step == 1 && rows.source_step == 0) {

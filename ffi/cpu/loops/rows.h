@@ -3,24 +3,15 @@
 
 #include "cpu/loops.h"
 #include "cpu/loops/halves.h"
+#include "cpu/prefetch.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
 // Rows come in no order that the hardware could foresee, so loops fetch this many entries ahead.
 inline constexpr int64_t kAhead = 16;
 
-MASKOPS_INLINE void prefetch_line(const void* address) {
-  __builtin_prefetch(address);
-  asm volatile("");  // GCC deletes calls to a function that does nothing but prefetch
-}
-
-// The hardware follows a long row by itself once it has started.
-inline constexpr auto prefetch_row = [](const void* row, int64_t bytes) {
-  const uintptr_t end = uintptr_t(row) + (bytes < 512 ? bytes : 512);
-  for (uintptr_t line = uintptr_t(row) & -64; line < end; line += 64) {
-    prefetch_line(reinterpret_cast<const void*>(line));
-  }
-};
+inline constexpr auto prefetch_wide_row = [](const void* row, int64_t bytes)
+                                              MASKOPS_INLINE_LAMBDA { prefetch_row(row, bytes); };
 
 // Without a loop, whose length would change from one row to the next.
 inline constexpr auto prefetch_narrow_row = [](const void* row,
@@ -85,7 +76,8 @@ MASKOPS_INLINE void for_rows(int64_t count, int64_t width, bool fetches, Fetch f
     });
   }
   if (width < kFullBlock<T>) return narrow(width & (kFullBlock<T> - 1));
-  each(kAhead, prefetch_row, [=](auto row) MASKOPS_INLINE_LAMBDA { for_columns<T>(width, row); });
+  each(kAhead, prefetch_wide_row,
+       [=](auto row) MASKOPS_INLINE_LAMBDA { for_columns<T>(width, row); });
 }
 
 // From here on, memcpy beats a loop: it need not read the lines that it overwrites.

@@ -1,0 +1,27 @@
+// Asks for memory ahead of its use.
+#pragma once
+
+#include "common/numbers.h"
+
+namespace maskops::cpu {
+
+// L2 can wait for many more lines at once than L1, which is for lines that are already on their
+// way.
+enum Cache { kL2 = 2, kL1 = 3 };
+
+template <Cache kInto = kL2>
+MASKOPS_INLINE void prefetch_line(const void* address) {
+  __builtin_prefetch(address, 0, kInto);
+  asm volatile("");  // GCC deletes calls to a function that does nothing but prefetch
+}
+
+// The hardware follows a long row by itself once it has started.
+template <Cache kInto = kL2>
+MASKOPS_INLINE void prefetch_row(const void* row, int64_t bytes) {
+  const uintptr_t end = uintptr_t(row) + (bytes < 512 ? bytes : 512);
+  for (uintptr_t line = uintptr_t(row) & -64; line < end; line += 64) {
+    prefetch_line<kInto>(reinterpret_cast<const void*>(line));
+  }
+}
+
+}  // namespace maskops::cpu
