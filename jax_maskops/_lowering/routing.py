@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax import lax
 
 from jax_maskops import _dtypes
 from jax_maskops._lowering import origins
@@ -16,7 +17,7 @@ from jax_maskops._shapes.layout import Layout, Shape
 
 # From this size on the allocator maps fresh pages for every result.
 _FRESH_PAGE_BYTES = 32 << 20
-# Up to here XLA is done in the half microsecond that it takes to enter a kernel.
+# Up to here XLA is done in the time that it takes to enter a kernel.
 _TINY_INDICES, _TINY_ELEMENTS, _TINY_COPY_BYTES = 128, 768, 64 << 10
 _SCATTER_CONVERTS_BFLOAT16 = jax.__version_info__ < (0, 11, 2)  # all of x, to float32 and back
 # On a GPU, XLA's own code for these moves no more bytes than a kernel, and it fuses.
@@ -73,17 +74,15 @@ def _scatter_wins(scatter: Any, site: Site) -> bool:
     layout, shapes = scatter.layout, [index.shape for index in indices]
     copies_rows = scatter.reduce == "assign" and all(w.step == 1 for w in layout.windows.values())
     most = _TINY_COPY_BYTES // x.dtype.itemsize if copies_rows else _TINY_ELEMENTS
-    if (
-        _entries(layout, indices) > _TINY_INDICES
-        or math.prod(layout.update_shape(x.shape, shapes)) > most
-    ):
+    updates = math.prod(layout.update_shape(x.shape, shapes))
+    if _entries(layout, indices) > _TINY_INDICES or updates > most:
         return True
     converts_x = _SCATTER_CONVERTS_BFLOAT16 and x.dtype.name == "bfloat16"
     return x.size > 8 * _TINY_ELEMENTS and (converts_x or not site.overwritable(1))
 
 
 def _gather_wins(gather: Any, site: Site) -> bool:
-    """XLA fuses a gather with x's producer, and then computes only the elements that are read."""
+    """XLA vectorises strides, and fuses in x's producer, to compute only the elements it reads."""
     _, x, *indices = site.avals
     size = _bytes(site.results[0])
     if _entries(gather.layout, indices) <= 2 * _TINY_INDICES and size <= _TINY_COPY_BYTES:
@@ -91,22 +90,17 @@ def _gather_wins(gather: Any, site: Site) -> bool:
     if size >= _FRESH_PAGE_BYTES and size > _bytes(x):
         return True
     only_broadcasts = all(x.shape[axis] == 1 for axis in gather.layout.indexed_axes)
-    return not (only_broadcasts or origins.is_elementwise(site.values[1]))
-
-
-def _entries(layout: Layout, indices: Sequence[Any]) -> int:
-    return math.prod(layout.index_shape([index.shape for index in indices]))
-
-
-def _bytes(aval: Any) -> int:
-    return aval.size * aval.dtype.itemsize
+    strided = any(abs(window.step) > 1 for window in gather.layout.windows.values())
+    return not (only_broadcasts or strided or origins.is_elementwise(site.values[1]))
 
 
 def _edges_win(kernel: Any, site: Site) -> bool:
-    """Messages no larger than their ids cost less to build than to look up one by one."""
-    _, nodes, _, ids, _ = site.avals
-    row = math.prod(nodes.shape[ids.ndim :])
-    return row > 4 and ids.size * row > _TINY_ELEMENTS
+    """Messages about as large as their ids cost less to build than to look up one by one."""
+    nodes, ids = site.avals[1], site.avals[-1]
+    batch = lax.broadcast_shapes(*(aval.shape[: ids.ndim - 1] for aval in site.avals[1:]))
+    messages = math.prod((*batch, ids.shape[-1], *nodes.shape[ids.ndim :]))
+    skips_rows = origins.is_elementwise(site.values[1]) and nodes.size > messages
+    return messages > max(4 * ids.size, _TINY_ELEMENTS) and not skips_rows
 
 
 def _masks_rows_of_expression(site: Site) -> bool:
@@ -153,6 +147,14 @@ _ON_CPU = {
     "compress": _compress_wins,
     "fill": _fill_wins,
 }
+
+
+def _entries(layout: Layout, indices: Sequence[Any]) -> int:
+    return math.prod(layout.index_shape([index.shape for index in indices]))
+
+
+def _bytes(aval: Any) -> int:
+    return aval.size * aval.dtype.itemsize
 
 
 def _inner_run(shape: Shape, operand: Shape, like: Shape) -> int:

@@ -34,7 +34,8 @@ def gather_segment_sum(
     """`segment_sum(weights * data[source_ids], segment_ids)` without the array of messages.
 
     `weights` has shape `[edges]`, or `[edges, heads]` for data of shape `[nodes, heads, width]`.
-    Under `mode="drop"` an edge with either id out of range is padding.
+    Under `mode="drop"` an edge with either id out of range is padding. Messages are still built
+    where that is faster and takes little memory, as for rows of up to four elements.
 
     >>> data, senders, receivers = jnp.array([[1.0], [10.0]]), jnp.array([0, 1]), jnp.array([1, 1])
     >>> mo.gather_segment_sum(data, senders, receivers, 2, weights=jnp.array([2.0, 3.0])).tolist()

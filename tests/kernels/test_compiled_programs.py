@@ -154,6 +154,12 @@ def test_message_passing_builds_no_array_of_messages(dtype):
     assert scratch_bytes(compiled(send if dtype == "int32" else with_gradients, *args)) < 32 * edges
 
 
+def test_narrow_messages_are_not_built_for_each_of_a_batch_on_one_graph():
+    send = jax.vmap(lambda data, *ends: mo.gather_segment_sum(data, *ends, 100), (0, None, None))
+    ids = like(50_000, dtype="int32")
+    assert scratch_bytes(compiled(send, like(64, 100), ids, ids)) < 32 * ids.size
+
+
 def test_one_compilation_for_every_count(caplog):
     x, masks = jnp.arange(37.0), [jnp.arange(37) < count for count in (3, 0, 20, 37)]
 
