@@ -87,6 +87,16 @@ Partition::Partition(const Walk& walk, int64_t cells, int shift, int64_t value_b
   });
 }
 
+int64_t Partition::most_duplicates(int64_t bucket, int64_t cells) const {
+  std::vector<int64_t> counts(cells);
+  with_record_type([&]<class Payload>(Tag<Payload>) {
+    const auto* records = reinterpret_cast<Record<Payload>*>(records_.get()) + starts_[bucket];
+    int64_t* count = counts.data();
+    for (const auto& record : std::span(records, size(bucket))) ++count[record.cell];
+  });
+  return *std::ranges::max_element(counts);
+}
+
 void Partition::replay(int64_t bucket, int64_t begin, int64_t end, const Visit& visit) const {
   begin += starts_[bucket];
   end += starts_[bucket];

@@ -18,6 +18,8 @@ class Partition {
 
   int64_t buckets() const { return int64_t(starts_.size()) - 1; }
   int64_t size(int64_t bucket) const { return starts_[bucket + 1] - starts_[bucket]; }
+  // The most entries that any of a bucket's `cells` has.
+  int64_t most_duplicates(int64_t bucket, int64_t cells) const;
 
   // Visits a bucket's entries [begin, end) in their first order, with targets counted from the
   // bucket's first cell.

@@ -18,7 +18,7 @@ MASKOPS_INLINE void prefetch_line(const void* address) {
 // The hardware follows a long row by itself once it has started.
 template <Cache kInto = kL2>
 MASKOPS_INLINE void prefetch_row(const void* row, int64_t bytes) {
-  const uintptr_t end = uintptr_t(row) + (bytes < 512 ? bytes : 512);
+  const uintptr_t end = uintptr_t(row) + (bytes < 2048 ? bytes : 2048);
   for (uintptr_t line = uintptr_t(row) & -64; line < end; line += 64) {
     prefetch_line<kInto>(reinterpret_cast<const void*>(line));
   }

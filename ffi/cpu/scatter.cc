@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kNarrowTile = 32;  // columns
 
 // Counting costs about as much as adding narrow rows into a wide table that stays in cache.
-bool has_short_sums(const Indexed& indexed, Pool pool) {
+bool has_short_sums(const Indexed& indexed, const ReduceLoops& short_sums, Pool pool) {
   if (indexed.most_duplicates() <= kShortSum) return true;
   const int64_t updates = indexed.space.count(), reach = indexed.reach();
   if (reach == 0 || updates / reach > kShortSum / 4) return false;
@@ -25,6 +25,11 @@ bool has_short_sums(const Indexed& indexed, Pool pool) {
   const bool cached = indexed.choices() * columns * 8 <= 4 * kBlockBytes;
   const bool narrow = !indexed.has_rows() || space.inner_size() <= 4;
   if (cached && narrow && 2 * updates >= reach) return false;
+  // Wide rows of a large table go by buckets, each of which counts for itself, and more quickly.
+  const int64_t row_bytes = indexed.has_rows() ? space.inner_size() * short_sums.acc_bytes : 0;
+  if (short_sums.in_place && row_bytes >= 64 && indexed.choices() * row_bytes > kUncutRowBytes &&
+      updates * kSparse >= reach)
+    return false;
   return has_few_duplicates(indexed, pool);
 }
 
@@ -102,7 +107,8 @@ void run_scatter(const ScatterProblem& problem, Reducer reducer, bool whole_rows
   const int64_t updates = indexed.space.count();
   if (updates == 0) return;
 
-  const bool short_sums = reducer.short_sums.clear && has_short_sums(indexed, pool);
+  const bool short_sums =
+      reducer.short_sums.clear && has_short_sums(indexed, reducer.short_sums, pool);
   if (short_sums) reducer.any = reducer.short_sums;
   if (updates <= kTileUpdates && reducer.any.in_place) {  // planning would take as long
     const Walk walk(indexed, indexed.has_rows(), problem.updates.data);

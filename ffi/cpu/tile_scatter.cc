@@ -131,8 +131,13 @@ class NumberedTile {
 
   void reduce(const Bucket& bucket, Pool pool) const {
     const ReduceLoops& short_sums = scatter_.reducer.short_sums;
-    const ReduceLoops& own =
-        short_sums.in_place && bucket.entries <= kShortSum ? short_sums : reducer_;
+    const auto is_short = [&] {
+      return bucket.entries <= kShortSum ||
+             (width_ > 1 &&
+              bucket.partition.most_duplicates(bucket.number, bucket.cells) <= kShortSum);
+    };
+    const bool narrower = short_sums.in_place && !scatter_.short_sums && bucket.pieces == 1;
+    const ReduceLoops& own = narrower && is_short() ? short_sums : reducer_;
     const bool direct = own.in_place && bucket.pieces == 1;
     if (!direct && !is_sparse(bucket.entries, bucket.cells, width_)) {
       return merge_pieces(bucket.first, bucket.cells, bucket.entries, bucket.pieces, pool,

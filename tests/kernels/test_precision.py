@@ -53,6 +53,17 @@ def test_the_extremum_of_every_half_precision_number(dtype, width, reduce, ufunc
         np.testing.assert_array_equal(got, expected)
 
 
+def test_one_long_sum_among_the_rows_of_a_large_table():
+    """Too few of the rows go there to make its bucket a hot one. In float32, none would count."""
+    ids = np.random.default_rng(0).integers(1, 20_000, 1_000_000, np.int32)
+    ids[::600] = 0
+    start = np.zeros((20_000, 16), np.float32)
+    start[0] = 2.0**25
+    total = mo.index_add(start, 0, ids, jnp.ones((ids.size, 16)), implementation="ffi")
+    expected = start + np.bincount(ids)[:, None]
+    assert np.array_equal(total, expected.astype(np.float32))
+
+
 @pytest.mark.parametrize("implementation", ["ffi", "xla"])
 def test_tens_of_millions_of_terms_in_one_cell(implementation):
     count = 1 << 25
