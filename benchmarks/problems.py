@@ -34,6 +34,7 @@ class Problem:
     plain: Sequence[Function]
     torch: Function | None  # takes the torch module first
     touched: int | None = None  # bytes that an update in place must move
+    reads_part: bool = False  # of x, at most as much as it returns
 
 
 def _wide(array: jax.Array) -> jax.Array:
@@ -210,6 +211,7 @@ def gather(x: Array, axis: int, index: Array) -> Problem:
         lambda x, i, mode="raise": mo.gather(x, axis, i, mode=mode),
         [lambda x, i: jnp.take_along_axis(x, i, axis), lambda x, i: x[_along(i, axis)]],
         lambda _, x, i: x.gather(axis, i),
+        reads_part=True,
     )
 
 
@@ -248,6 +250,7 @@ def index_select(x: Array, axis: int, index: Array) -> Problem:
         lambda x, i, mode="raise": mo.index_select(x, axis, i, mode=mode),
         [lambda x, i: jnp.take(x, i, axis), lambda x, i: jnp.take(x, i, axis, mode="clip")],
         lambda _, x, i: x.index_select(axis, i),
+        reads_part=True,
     )
 
 
@@ -282,6 +285,7 @@ def at_get(x: Array, index_of: Function, index: Array) -> Problem:
         lambda x, i, mode="raise": mo.at(x)[index_of(i)].get(mode=mode),
         [lambda x, i: x[index_of(i)]],
         None,
+        reads_part=True,
     )
 
 

@@ -141,8 +141,8 @@ def measure(name: str, problem: Problem, interface: str, seconds: float) -> Resu
         try:
             if runner and _agree(expected, _samples(runner()), tolerance):
                 runners[peer] = runner
-        except (NotImplementedError, RuntimeError, TypeError, IndexError):
-            continue  # such as a gradient or a dtype that the peer lacks
+        except (NotImplementedError, RuntimeError, TypeError, IndexError, ValueError):
+            continue  # such as a gradient, a dtype or a negative step that the peer lacks
 
     times = take_turns(runners, seconds / 4)
     plain = min(
@@ -152,6 +152,8 @@ def measure(name: str, problem: Problem, interface: str, seconds: float) -> Resu
     times = take_turns(finalists, seconds)
 
     moved = memory.argument_size_in_bytes + memory.output_size_in_bytes
+    if problem.reads_part and interface != "grad":
+        moved -= max(arrays[0].nbytes - memory.output_size_in_bytes, 0)
     if interface in interfaces.IN_PLACE and problem.touched:
         moved = problem.touched * (interfaces.BATCH if interface == "scan" else 1)
     return Result(

@@ -43,7 +43,7 @@ def time_step(model: Any, graph: Any) -> dict[str, float]:
 
     for ours, plain in zip(*(step(ops)[0].mean for ops in (mo, PlainOps)), strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-3 * np.abs(plain).max())
-    return take_turns({"ours": lambda: step(mo), "plain": lambda: step(PlainOps)}, 4, 0.3)
+    return take_turns({"ours": lambda: step(mo), "plain": lambda: step(PlainOps)}, 1.5)
 
 
 def main() -> None:
