@@ -161,12 +161,11 @@ class Propagate(OnEdges, name="propagate"):
         shape = site.results[0].shape
         messages = _padded(weights, senders) * self._gather(token, senders, sender_ids)
         messages = jnp.where(_padded(_names_node(sender_ids, senders), senders), messages, 0)
-        kept = jnp.broadcast_to(
-            receiver_ids, (*_batch([messages, receiver_ids]), receiver_ids.shape[-1])
-        )
+        batch = _batch([messages, receiver_ids])
+        ids = jnp.broadcast_to(receiver_ids, (*batch, receiver_ids.shape[-1]))
         zeros = lax.squeeze(constant(0, shape, messages.dtype), self.pooled)
-        add = self._rows(senders, kept, self.pooled).scatter("sum")
-        total = add(token, zeros, messages, _padded(kept, senders))
+        add = self._rows(senders, ids, self.pooled).scatter("sum")
+        total = add(token, zeros, messages, _padded(ids, senders))
         return [lax.expand_dims(total, self.pooled).astype(senders.dtype)]
 
     def summed(
