@@ -15,16 +15,23 @@ def assert_same_numbers(got, expected):
     assert np.array_equal(got.view(np.uint16)[~nan], expected.view(np.uint16)[~nan])
 
 
+def every_half(dtype, width):
+    return np.arange(1 << 16, dtype=np.uint16).view(dtype).reshape(-1, width)
+
+
+def row_by_row(reduce):
+    def combine(x, source):
+        index = np.arange(len(x), dtype=np.int32)
+        return mo.index_reduce(x, 0, index, source, reduce, implementation="ffi")
+
+    return combine
+
+
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
 @pytest.mark.parametrize("width", [1, 128])
 @pytest.mark.parametrize(("reduce", "ufunc"), [("sum", np.add), ("prod", np.multiply)])
 def test_every_half_precision_number(dtype, width, reduce, ufunc):
-    every = np.arange(1 << 16, dtype=np.uint16).view(dtype).reshape(-1, width)
-    index = np.arange(len(every), dtype=np.int32)
-
-    def combine(x, source):
-        return mo.index_reduce(x, 0, index, source, reduce, implementation="ffi")
-
+    every, combine = every_half(dtype, width), row_by_row(reduce)
     neutral = np.full_like(every, -0.0 if reduce == "sum" else 1)
     assert_same_numbers(same_at_every_level(combine, neutral, every), every)
     # Neighbours give ties to round, and strangers everything else.
@@ -40,12 +47,7 @@ def test_every_half_precision_number(dtype, width, reduce, ufunc):
 @pytest.mark.parametrize("width", [1, 128])
 @pytest.mark.parametrize(("reduce", "ufunc"), [("amax", np.maximum), ("amin", np.minimum)])
 def test_the_extremum_of_every_half_precision_number(dtype, width, reduce, ufunc):
-    every = np.arange(1 << 16, dtype=np.uint16).view(dtype).reshape(-1, width)
-    index = np.arange(len(every), dtype=np.int32)
-
-    def combine(x, source):
-        return mo.index_reduce(x, 0, index, source, reduce, implementation="ffi")
-
+    every, combine = every_half(dtype, width), row_by_row(reduce)
     for other in (np.roll(every, 1), -every, np.random.default_rng(0).permuted(every)):
         with np.errstate(invalid="ignore"):
             expected = ufunc(every.astype(np.float32), other.astype(np.float32))
