@@ -2,36 +2,56 @@
 
 #include <cstdio>
 #include <stdexcept>
-#include <string>
 
 namespace maskops {
 
-CheckProblem::CheckProblem(const Call& call) : CheckProblem(call, 0) {
-  token = call.result(0);
-  require(token.dtype == DType::kBool && token.size == 1, "the token must be one bool");
+int64_t valid_slot(int64_t slot) {
+  require(slot >= 0 && slot < kSlots, "there is no such error slot");
+  return slot;
 }
 
-CheckProblem::CheckProblem(const Call& call, size_t first)
-    : lows(call.integers("lows")),
+std::optional<__int128> Range::offender(__int128 lowest, __int128 highest) const {
+  if (highest > high) return highest;
+  if (lowest < low) return lowest;
+  return std::nullopt;
+}
+
+std::string Range::describe(__int128 value) const {
+  std::string text = message;
+  if (const size_t at = text.find("{}"); at != std::string::npos) {
+    text.replace(at, 2,
+                 value < 0 ? std::to_string(int64_t(value)) : std::to_string(uint64_t(value)));
+  }
+  return value == -1 || value == __int128{high} + 1 ? text + padding_hint : text;
+}
+
+CheckProblem::CheckProblem(const Call& call)
+    : token(call.result(0)),
+      lows(call.integers("lows")),
       highs(call.integers("highs")),
       messages(call.text("messages")),
       echo(call.flag("echo")) {
-  require(first + lows.size() == call.operand_count() && highs.size() == lows.size(),
+  require(lows.size() == call.operand_count() && highs.size() == lows.size(),
           "expected a range for each operand");
-  for (size_t k = 0; k < lows.size(); ++k) values.push_back(call.operand(first + k));
+  for (size_t k = 0; k < lows.size(); ++k) values.push_back(call.operand(k));
+  const bool like_operand = values.size() == 1 && token.has_shape(values[0].shape);
+  require(token.dtype == DType::kBool && (token.size == 1 || (like_operand && token.size > 0)),
+          "the token must be one bool, or have the shape of the only operand");
+}
+
+Range CheckProblem::range(size_t operand) const {
+  std::string_view line = messages;
+  for (size_t skipped = 0; skipped < operand; ++skipped) line.remove_prefix(line.find('\n') + 1);
+  line = line.substr(0, line.find('\n'));
+  const size_t tab = line.find('\t');
+  return {lows[operand], highs[operand], std::string(line.substr(0, tab)),
+          std::string(tab == line.npos ? "" : line.substr(tab + 1))};
 }
 
 void CheckProblem::judge(size_t operand, __int128 lowest, __int128 highest) const {
   if (lowest >= lows[operand] && highest <= highs[operand]) return;
-  const __int128 value = highest > highs[operand] ? highest : lowest;
-
-  std::string_view line = messages;
-  for (size_t skipped = 0; skipped < operand; ++skipped) line.remove_prefix(line.find('\n') + 1);
-  std::string message(line.substr(0, line.find('\n')));
-  if (const size_t slot = message.find("{}"); slot != std::string::npos) {
-    message.replace(slot, 2,
-                    value < 0 ? std::to_string(int64_t(value)) : std::to_string(uint64_t(value)));
-  }
+  const Range broken = range(operand);
+  const std::string message = broken.describe(*broken.offender(lowest, highest));
   if (echo) std::fprintf(stderr, "%s\n", message.c_str());
   throw std::out_of_range(message);
 }

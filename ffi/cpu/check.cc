@@ -1,25 +1,61 @@
 #include "cpu/check.h"
 
+#include <mutex>
+#include <utility>
+
+#include "common/check.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
 
 namespace maskops::cpu {
+namespace {
 
-void run_check(const CheckProblem& problem, Pool pool) {
-  for (size_t operand = 0; operand < problem.values.size(); ++operand) {
-    const Array& values = problem.values[operand];
-    // Reading alone is quick, so it takes more of it to pay for another thread.
-    pool.for_ranges(values.size, ceil_div(values.item, 4), [&](int64_t begin, int64_t end) {
-      const Extremes found = loops().extremes(values.dtype, values.at(begin), end - begin);
-      problem.judge(operand, found.lowest, found.highest);
-    });
-  }
+std::mutex errors_mutex;
+std::optional<std::string> errors[kSlots];
+
+// The extremes of an operand if it leaves its range. They do not depend on the number of threads.
+std::optional<Extremes> bad_extremes(const CheckProblem& problem, size_t operand, Pool pool) {
+  const Array& values = problem.values[operand];
+  std::mutex mutex;
+  std::optional<Extremes> bad;
+  // Reading alone is quick, so it takes more of it to pay for another thread.
+  pool.for_ranges(values.size, ceil_div(values.item, 4), [&](int64_t begin, int64_t end) {
+    const Extremes own = loops().extremes(values.dtype, values.at(begin), end - begin);
+    if (own.lowest >= problem.lows[operand] && own.highest <= problem.highs[operand]) return;
+    const std::lock_guard lock(mutex);
+    const Extremes known = bad.value_or(own);
+    bad = {std::min(known.lowest, own.lowest), std::max(known.highest, own.highest)};
+  });
+  return bad;
 }
+
+}  // namespace
 
 void check(const Call& call, Pool pool) {
   const CheckProblem problem(call);
-  run_check(problem, pool);
+  for (size_t operand = 0; operand < problem.values.size(); ++operand) {
+    const auto bad = bad_extremes(problem, operand, pool);
+    if (bad) problem.judge(operand, bad->lowest, bad->highest);
+  }
   *problem.token.data = true;
+}
+
+void record(const Call& call, Pool pool) {
+  const CheckProblem problem(call);
+  std::optional<std::string>& error = errors[valid_slot(call.integer("slot"))];
+  for (size_t operand = 0; operand < problem.values.size(); ++operand) {
+    const auto bad = bad_extremes(problem, operand, pool);
+    if (!bad) continue;
+    const Range range = problem.range(operand);
+    const std::lock_guard lock(errors_mutex);
+    if (!error) error = range.describe(*range.offender(bad->lowest, bad->highest));
+  }
+  *problem.token.data = true;
+}
+
+std::optional<std::string> take_error(int64_t slot) {
+  const std::lock_guard lock(errors_mutex);
+  return std::exchange(errors[valid_slot(slot)], std::nullopt);
 }
 
 }  // namespace maskops::cpu

@@ -1,6 +1,5 @@
 #include "cpu/gather.h"
 
-#include "cpu/check.h"
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
 #include "cpu/tiles.h"
@@ -77,13 +76,11 @@ void for_stretches(const Indexed& indexed, int64_t item, bool staged, Pool pool,
 }
 
 void gather(const Call& call, Pool pool) {
-  GatherProblem p(call);
+  const GatherProblem p(call);
   will_overwrite(p.out);
-  with_own_check(call, p.indexed, pool, [&] {
-    if (try_strips(p, pool)) return;
-    for_stretches(p.indexed, p.out.item, false, pool,
-                  [&](const Stretch& stretch) { stretch.read(p.x, p.out.at(stretch.first)); });
-  });
+  if (try_strips(p, pool)) return;
+  for_stretches(p.indexed, p.out.item, false, pool,
+                [&](const Stretch& stretch) { stretch.read(p.x, p.out.at(stretch.first)); });
 }
 
 void gather_ties(const Call& call, Pool pool) {

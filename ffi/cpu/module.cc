@@ -1,9 +1,12 @@
-// The Python module: the handlers, and the choice of instruction set.
+// The Python module: the handlers, recorded errors, and the choice of instruction set.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "common/check.h"
 #include "common/handler.h"
+#include "cpu/check.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
 
@@ -28,6 +31,7 @@ nb::capsule capsule() {
 NB_MODULE(_cpu, module) {
   nb::dict handlers;
   handlers["check"] = capsule<check>();
+  handlers["record"] = capsule<record>();
   handlers["fill"] = capsule<fill>();
   handlers["count"] = capsule<count>();
   handlers["expand"] = capsule<expand>();
@@ -41,6 +45,8 @@ NB_MODULE(_cpu, module) {
   handlers["propagate"] = capsule<propagate>();
   handlers["edge_dot"] = capsule<edge_dot>();
   module.attr("handlers") = handlers;
+  module.attr("slots") = kSlots;
+  module.def("take_error", take_error);
   module.def("levels", levels);
   module.def("level", level);
   module.def("set_level", set_level);

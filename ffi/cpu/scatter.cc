@@ -2,7 +2,6 @@
 // Every choice that affects rounding follows from shapes and indices, never from the thread count.
 #include "cpu/scatter.h"
 
-#include "cpu/check.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
 #include "cpu/survey.h"
@@ -129,9 +128,9 @@ void run_scatter(const ScatterProblem& problem, Reducer reducer, bool whole_rows
 }
 
 void scatter(const Call& call, Pool pool) {
-  ScatterProblem p(call);
+  const ScatterProblem p(call);
   const Reducer reducer = loops().reduce(p.reduce, p.out.dtype, p.out.item, p.count_ties);
-  with_own_check(call, p.indexed, pool, [&] { run_scatter(p, reducer, false, pool); });
+  run_scatter(p, reducer, false, pool);
 }
 
 }  // namespace maskops::cpu

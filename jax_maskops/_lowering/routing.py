@@ -50,14 +50,6 @@ def uses_kernel(name: str, kernel: Any, site: Site) -> bool:
     return site.platform != "cpu" or name not in _ON_CPU or _ON_CPU[name](kernel, site)
 
 
-def checks_itself(name: str, site: Site, updates: Shape) -> bool:
-    """Whether a kernel should check its own indices, which saves a call and a pass over them.
-
-    On a mesh the check stays apart, so that all devices raise together.
-    """
-    return site.on_one_cpu and name in ("scatter", "gather") and 0 not in updates
-
-
 def _obstacle(site: Site) -> str | None:
     if site.platform not in BACKENDS:
         return "CUDA in this installation" if site.platform == "cuda" else "this platform"

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from jax_maskops import _dtypes
-from jax_maskops._lowering import checks, routing, sharding
+from jax_maskops._lowering import sharding
 from jax_maskops._lowering.sharding import Axes, Labels
 from jax_maskops._lowering.site import Site
 from jax_maskops._plain import indexed as plain
 from jax_maskops._plain.addressing import positions
-from jax_maskops._primitives.check import UNCHECKED, After
+from jax_maskops._primitives.check import After
 from jax_maskops._primitives.kernel import (
     Batch,
     Kernel,
@@ -85,11 +85,6 @@ class Indexed(Kernel):
         **attributes: Any,
     ) -> list[Array]:
         targets, shape = self.layout.targets, self.layout.update_shape(x_shape, _shapes(indices))
-        if routing.checks_itself(target, site, shape) and (
-            check := checks.take_over(site.values[0], site.values[len(leading) :])
-        ):
-            leading = [jnp.asarray(UNCHECKED), *leading[1:]]
-            attributes |= check
         return site.call(
             target,
             *leading,
@@ -124,8 +119,7 @@ class Gather(Indexed, name="gather"):
         return self._call(site, "gather", x.shape, [token, site.compact(1, x)], indices)
 
     def plain(self, site: Site, token: Array, x: Array, *indices: Array) -> list[Array]:
-        checked = site.on_one_cpu and checks.rely_on(site.values[0], site.values[2:])
-        return [plain.gather(self.layout, x, indices, token, checked)]
+        return [plain.gather(self.layout, x, indices, token, False)]
 
     def batched(self, batch: Batch, token: Array, x: Array, *indices: Array) -> list[Array]:
         shared = not batch.mapped[1] and any(batch.mapped[2:])

@@ -32,6 +32,7 @@ X, UPDATES, INDEX, NODES = ones(4, 3), ones(5, 3), IDS[:, None], ones(4, 2, 3)
 # A valid call of each: operands, a result's shape and dtype, and attributes.
 CALLS = {
     "check": ([IDS], TOKEN, RANGE),
+    "record": ([IDS], TOKEN, RANGE | {"slot": np.int64(0)}),
     "fill": ([X, MASK, X], X, {}),
     "count": ([MASK], np.int32(0), {}),
     "expand": ([TOKEN, X, MASK, ones(12)], X, SELECTION),
@@ -77,7 +78,7 @@ def test_mismatched_buffers(name):
     for wrong in mismatches(result):
         assert_refused(name, operands, wrong, attributes)
     for at, operand in enumerate(operands):
-        any_shape = name in ("check", "count")
+        any_shape = name in ("check", "record", "count")
         for wrong in [] if operand is TOKEN else list(mismatches(operand))[: 1 if any_shape else 3]:
             assert_refused(name, [*operands[:at], wrong, *operands[at + 1 :]], result, attributes)
 
@@ -86,6 +87,8 @@ def test_mismatched_buffers(name):
     ("name", "changed"),
     [
         ("check", {"lows": ints(0, 0)}),
+        ("record", {"slot": np.int64(-1)}),
+        ("record", {"slot": np.int64(1 << 20)}),
         ("expand", {"length": np.int64(13)}),
         ("expand", {"length": np.int64(-1)}),
         ("expand", {"length": "12"}),
