@@ -6,6 +6,7 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from jax_maskops import _requirements as _requirements  # first: it explains a JAX that is too old
+from jax_maskops._ops.checked import CheckError, checked
 from jax_maskops._ops.elements import gather, put_along_axis, scatter, scatter_add, scatter_reduce
 from jax_maskops._ops.in_place import (
     index_add_,
@@ -23,6 +24,7 @@ from jax_maskops._ops.in_place import (
 from jax_maskops._ops.indexing import at, index_put
 from jax_maskops._ops.masks import masked_fill, masked_scatter, masked_select
 from jax_maskops._ops.messages import gather_segment_sum
+from jax_maskops._ops.options import options
 from jax_maskops._ops.segments import (
     segment_argmax,
     segment_argmin,
@@ -39,7 +41,9 @@ from jax_maskops._ops.slices import index_add, index_copy, index_fill, index_red
 __version__ = "0.1.0"
 
 __all__ = [
+    "CheckError",
     "at",
+    "checked",
     "gather",
     "gather_segment_sum",
     "index_add",
@@ -58,6 +62,7 @@ __all__ = [
     "masked_scatter",
     "masked_scatter_",
     "masked_select",
+    "options",
     "put_along_axis",
     "put_along_axis_",
     "scatter",

@@ -13,6 +13,7 @@ from jax.extend.mlir import ir
 _ELEMENTWISE = {"add", "subtract", "multiply", "divide", "negate", "abs", "maximum", "minimum"}
 _ELEMENTWISE |= {"convert", "select", "exponential", "log", "logistic", "tanh", "sqrt", "rsqrt"}
 _RESHAPES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
+_KEEPS_NUMBERS = (*_RESHAPES, "stablehlo.transpose", "sdy.sharding_constraint")
 _KEEPS_AXES = ("stablehlo.convert", "sdy.sharding_constraint")
 
 
@@ -67,7 +68,7 @@ def unrepeated(value: ir.Value) -> ir.Value:
         before = producer.operands[0]
         cut = {axis for axis, size in enumerate(_shape(before)) if size != _shape(value)[axis]}
         return unrepeated(before) if cut <= repeated_axes(before) else value
-    return unrepeated(producer.operands[0]) if name in _RESHAPES else value
+    return unrepeated(producer.operands[0]) if name in _KEEPS_NUMBERS else value
 
 
 def _entry_function(value: ir.Value) -> Any:

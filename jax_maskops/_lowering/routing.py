@@ -26,6 +26,8 @@ _FUSED_ON_CUDA = frozenset({"fill", "count", "gather", "gather_ties"})
 
 def uses_kernel(name: str, kernel: Any, site: Site) -> bool:
     implementation = kernel.implementation
+    if name == "check":  # its plain form is a host callback, which JAX cannot cache or export
+        return not _obstacle(site)
     if implementation == "xla":
         return False
     if site.platform in BACKENDS and not BACKENDS[site.platform].has(name):
@@ -43,9 +45,8 @@ def uses_kernel(name: str, kernel: Any, site: Site) -> bool:
             return False
         if "cuda" not in BACKENDS:
             suggest_cuda_module()
-    # XLA would gather a kernel's operands, but it can partition plain code. The check divides its
-    # own work, and calls its kernel only to raise.
-    if obstacle or (site.partitioned and name != "check"):
+    # XLA would gather a kernel's operands, but it can partition plain code.
+    if obstacle or site.partitioned:
         return False
     return site.platform != "cpu" or name not in _ON_CPU or _ON_CPU[name](kernel, site)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import sdy
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
@@ -42,18 +43,11 @@ def automatic_devices(mesh: AbstractMesh | None, manual_axes: frozenset[str]) ->
     return math.prod(size for axis, size in sizes.items() if axis not in manual_axes)
 
 
-def axes_in_lockstep() -> tuple[str, ...]:
-    """The manual axes along which every shard is sure to run the code that is being lowered.
-
-    Shards may part ways in a branch or a loop, and a nested function may be called from one.
-    """
-    axes: list[str] = []
-    enclosing: Any = ir.InsertionPoint.current.block.owner.operation
-    while enclosing.name == "sdy.manual_computation":
-        names: Any = sdy.ManualAxesAttr(enclosing.attributes["manual_axes"])
-        axes += names
-        enclosing = enclosing.parent
-    return tuple(axes)
+def propagated_forward_only(value: ir.Value) -> ir.Value:
+    """The value, behind a barrier that keeps its users' shardings from spreading back to it."""
+    if not jax.config.values.get("jax_use_shardy_partitioner", True):
+        return value
+    return sdy.PropagationBarrierOp(value, sdy.PropagationDirection.FORWARD).result
 
 
 def grown(aval: Any, shape: Sequence[Any], like: Any) -> NamedSharding | None:

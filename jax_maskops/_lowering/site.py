@@ -29,8 +29,15 @@ class Site:
         return sharding.automatic_devices(self.mesh, self.manual_axes) > 1
 
     @property
-    def on_one_cpu(self) -> bool:
-        return self.platform == "cpu" and self.mesh is None
+    def automatic_axes(self) -> tuple[str, ...]:
+        axes = () if self.mesh is None else self.mesh.axis_names
+        return tuple(axis for axis in axes if axis not in self.manual_axes)
+
+    @property
+    def shard_axes(self) -> list[str]:
+        """The manual axes that have more than one device."""
+        sizes = {} if self.mesh is None else self.mesh.shape
+        return [axis for axis, size in sizes.items() if axis in self.manual_axes and size > 1]
 
     @property
     def runs_in_order(self) -> bool:

@@ -9,11 +9,11 @@ from jax import Array
 
 from jax_maskops import _dtypes
 from jax_maskops._ops.call import Call, with_shape
-from jax_maskops._ops.masks import check_room, count_selected, fill_where, pad_selection
+from jax_maskops._ops.masks import check_count, count_selected, fill_where, pad_selection
 from jax_maskops._plain.indexed import ties_with
-from jax_maskops._primitives.check import Range
 from jax_maskops._primitives.kernel import broadcast, constant, sharded_like
 from jax_maskops._primitives.masked import Compress, Expand
+from jax_maskops._primitives.statuses import Range
 from jax_maskops._shapes import rules
 
 _COMBINE = {"sum": jnp.add, "prod": jnp.multiply, "amin": jnp.minimum, "amax": jnp.maximum}
@@ -55,12 +55,12 @@ class MaskedView:
         self._before = view.shape[:mask_axis]
         self._after = view.shape[mask_axis + len(self._covered) :]
         shape = (1,) * mask_axis + self._covered + (1,) * len(self._after)
-        self._mask = with_shape(mask, shape)
+        self._mask = call.reshaped(mask, shape)
 
     def selected(self, size: int, fill: Array | None) -> Array:
         call, mask = self._call, self._mask
         message = f"size {size} is too small: the mask selects {{}}"
-        token = check_room(call, mask, mask.shape, size, message)
+        token = check_count(call, mask, mask.shape, Range(0, size, message))
         packed = self._kernel(Compress, size)(token, self._view, mask)
         if fill is not None:
             count = count_selected(call, mask, mask.shape)
@@ -77,7 +77,7 @@ class MaskedView:
         return self._filled(values, reduce) if length == 1 else self._expanded(values, reduce)
 
     def _kernel(self, kind: type[Compress] | type[Expand], length: int) -> Compress | Expand:
-        implementation = self._call.implementation
+        implementation = self._call.options.implementation
         return kind((length,), self._axis, len(self._after), implementation=implementation)
 
     def _filled(self, values: Array, reduce: str) -> Array:
@@ -94,8 +94,7 @@ class MaskedView:
         call, view, mask = self._call, self._view, self._mask
         length = values.shape[self._axis]
         message = f"cannot assign {length} values along the mask's axis: the mask selects {{}}"
-        counts = [count_selected(call, mask, mask.shape)] if call.mode == "raise" else []
-        token = call.check(counts, [Range(length, length, message)])
+        token = check_count(call, mask, mask.shape, Range(length, length, message))
         selected = self._kernel(Compress, length)(token, view, mask)  # an overwrite needs its type
         values = broadcast(values, selected.shape, like=selected)
         if reduce != "assign":

@@ -7,7 +7,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_maskops._ops import inputs
-from jax_maskops._ops.call import Call, Implementation, Mode, program, with_shape
+from jax_maskops._ops.call import Call, with_shape
+from jax_maskops._ops.options import Implementation, Mode, Options, resolve
+from jax_maskops._ops.program import program
 from jax_maskops._shapes import rules
 
 
@@ -19,9 +21,9 @@ def scatter(
     *,
     value: ArrayLike | None = None,
     reduce: str | None = None,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """Writes `src` into x at the positions that `index` gives along `dim`.
 
@@ -32,11 +34,12 @@ def scatter(
     >>> mo.scatter(jnp.zeros(4, int), 0, jnp.array([2, 0]), jnp.array([7, 8])).tolist()
     [8, 0, 7, 0]
     """
+    name = inputs.called("scatter", x)
     if (src is None) == (value is None):
-        raise TypeError(f"{inputs.called('scatter', x)}: expected either src or value")
+        raise TypeError(f"{name}: expected either src or value")
     src = value if src is None else src
-    options = (mode, implementation, deterministic)
-    return _scatter("scatter", x, dim, index, src, reduce, True, (None,), options)
+    options = resolve(name, mode, implementation, deterministic)
+    return _scatter(name, x, dim, index, src, reduce, True, (None,), options)
 
 
 def scatter_add(
@@ -45,17 +48,18 @@ def scatter_add(
     index: ArrayLike,
     src: ArrayLike,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """Adds `src` into x at the positions that `index` gives along `dim`; shapes as in `scatter`.
 
     >>> mo.scatter_add(jnp.zeros(3, int), 0, jnp.array([2, 0, 2]), jnp.array([1, 2, 3])).tolist()
     [2, 0, 4]
     """
-    options = (mode, implementation, deterministic)
-    return _scatter("scatter_add", x, dim, index, src, "sum", True, (), options)
+    name = inputs.called("scatter_add", x)
+    options = resolve(name, mode, implementation, deterministic)
+    return _scatter(name, x, dim, index, src, "sum", True, (), options)
 
 
 def scatter_reduce(
@@ -66,9 +70,9 @@ def scatter_reduce(
     reduce: str,
     *,
     include_self: bool = True,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """Reduces `src` into x with "sum", "prod", "mean", "amax" or "amin"; shapes as in `scatter`.
 
@@ -78,8 +82,9 @@ def scatter_reduce(
     >>> mo.scatter_reduce(x, 0, index, src, "mean", include_self=False).tolist()
     [1.5, 9.0]
     """
-    options = (mode, implementation, deterministic)
-    return _scatter("scatter_reduce", x, dim, index, src, reduce, include_self, (), options)
+    name = inputs.called("scatter_reduce", x)
+    options = resolve(name, mode, implementation, deterministic)
+    return _scatter(name, x, dim, index, src, reduce, include_self, (), options)
 
 
 def gather(
@@ -87,9 +92,9 @@ def gather(
     dim: int,
     index: ArrayLike,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """Reads x at the positions that `index` gives along `dim`. The result has the index's shape.
 
@@ -100,7 +105,7 @@ def gather(
     """
     name = "gather"
     dim = inputs.static_int(name, "dim", dim)
-    run = program(_gather, name, mode, implementation, deterministic, dim)
+    run = program(_gather, name, resolve(name, mode, implementation, deterministic), dim)
     return run(inputs.array(name, "x", x), inputs.index(name, "index", index))
 
 
@@ -113,9 +118,9 @@ def put_along_axis(
     include_self: bool = True,
     broadcast: bool = True,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
     wrap_negative_indices: bool = True,
 ) -> Array:
     """`scatter_reduce` with Paddle's arguments, where "assign" overwrites.
@@ -129,7 +134,9 @@ def put_along_axis(
     name = inputs.called("put_along_axis", x)
     x, axis = inputs.array(name, "x", x), inputs.static_int(name, "axis", axis)
     static = (axis, reduce, include_self, broadcast, wrap_negative_indices)
-    run = program(_put_along_axis, name, mode, implementation, deterministic, *static)
+    run = program(
+        _put_along_axis, name, resolve(name, mode, implementation, deterministic), *static
+    )
     indices = inputs.index(name, "indices", indices)
     return run(x, indices, inputs.values(name, "values", values, x.dtype))
 
@@ -143,11 +150,10 @@ def _scatter(
     reduce: str | None,
     include_self: bool,
     overwrite: tuple[None, ...],
-    options: tuple[Mode, Implementation, bool],
+    options: Options,
 ) -> Array:
-    name = inputs.called(name, x)
     x, dim = inputs.array(name, "x", x), inputs.static_int(name, "dim", dim)
-    run = program(_scatter_elements, name, *options, dim, reduce, include_self, overwrite)
+    run = program(_scatter_elements, name, options, dim, reduce, include_self, overwrite)
     return run(x, inputs.index(name, "index", index), inputs.values(name, "src", src, x.dtype))
 
 
@@ -188,7 +194,7 @@ def _write(
     else:
         src = with_shape(src, (1,) * len(shape))
     cells = with_shape(x, x.shape or (1,))
-    address = call.address(layout, cells.shape, [with_shape(index, shape)], arguments[0])
+    address = call.address(layout, cells.shape, [call.reshaped(index, shape)], arguments[0])
     return with_shape(address.write(cells, src, reduce, include_self), x.shape)
 
 
@@ -198,7 +204,7 @@ def _gather(call: Call, dim: int, x: Array, index: Array) -> Array:
         return lax.full(index.shape, 0, x.dtype)
     layout = rules.per_element(call.name, "index", x.shape, axis, index.shape, False)
     cells = with_shape(x, x.shape or (1,))
-    address = call.address(layout, cells.shape, [with_shape(index, index.shape or (1,))])
+    address = call.address(layout, cells.shape, [call.reshaped(index, index.shape or (1,))])
     return with_shape(address.read(cells), index.shape)
 
 
@@ -219,7 +225,7 @@ def _put_along_axis(
         arguments = ("indices", "values")
         return _write(call, arguments, axis, reduce, include_self, wrap, x, indices, values)
     layout = rules.along_axis_broadcast(call.name, x.shape, axis, indices.shape, wrap)
-    cells, indices = (with_shape(array, array.shape or (1,)) for array in (x, indices))
+    cells, indices = with_shape(x, x.shape or (1,)), call.reshaped(indices, indices.shape or (1,))
     zeros = lax.full(indices.shape, 0, np.int32)
     arrays = [indices if at == axis else zeros for at in layout.indexed_axes]
     address = call.address(layout, cells.shape, arrays, "indices")

@@ -9,8 +9,10 @@ from jax.typing import ArrayLike
 
 from jax_maskops._ops import index_items, inputs
 from jax_maskops._ops.boolean import MaskedView
-from jax_maskops._ops.call import Address, Call, Implementation, Mode, program, with_shape
+from jax_maskops._ops.call import Address, Call, with_shape
 from jax_maskops._ops.masks import fill_where
+from jax_maskops._ops.options import Implementation, Mode, Options, resolve
+from jax_maskops._ops.program import program
 from jax_maskops._primitives.kernel import constant
 from jax_maskops._shapes import numpy_index, rules
 from jax_maskops._shapes.numpy_index import Item, Plan
@@ -22,9 +24,9 @@ def index_put(
     values: ArrayLike,
     accumulate: bool = False,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
     wrap_negative_indices: bool = True,
 ) -> Array:
     """Returns x after `x[tuple(indices)] = values`, or with `accumulate`, after adding them there.
@@ -39,13 +41,13 @@ def index_put(
         raise TypeError(
             f"{name}: indices is a {type(indices).__name__}; expected a tuple or a list"
         )
-    options = (mode, implementation, deterministic, wrap_negative_indices)
+    options = resolve(name, mode, implementation, deterministic)
     if inputs.is_traced(accumulate):
         raise TypeError(
             f"{name}: accumulate is traced; expected a bool that is known at trace time"
         )
     reduce = "sum" if accumulate else "assign"
-    return _update(name, x, tuple(indices), values, reduce, *options)
+    return _update(name, x, tuple(indices), values, reduce, options, wrap_negative_indices)
 
 
 class at:
@@ -77,13 +79,13 @@ def _updater(method: str, reduce: str, doc: str) -> Any:
         self: "Selected",
         values: ArrayLike,
         *,
-        mode: Mode = "raise",
+        mode: Mode = None,
         implementation: Implementation = None,
-        deterministic: bool = False,
+        deterministic: bool | None = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
-        options = (mode, implementation, deterministic, wrap_negative_indices)
-        return _update(name, self._x, self._index, values, reduce, *options)
+        options = resolve(name, mode, implementation, deterministic)
+        return _update(name, self._x, self._index, values, reduce, options, wrap_negative_indices)
 
     update.__name__, update.__doc__ = method, doc
     return update
@@ -108,9 +110,9 @@ class Selected:
         size: int | None = None,
         fill_value: ArrayLike = 0,
         *,
-        mode: Mode = "raise",
+        mode: Mode = None,
         implementation: Implementation = None,
-        deterministic: bool = False,
+        deterministic: bool | None = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
         """Reads the cells.
@@ -128,7 +130,7 @@ class Selected:
             size = inputs.selected_count(name, masks[0]) if size is None else size
             size = inputs.static_size(name, "size", size)
         static = (items, wrap_negative_indices, size)
-        run = program(_read, name, mode, implementation, deterministic, *static)
+        run = program(_read, name, resolve(name, mode, implementation, deterministic), *static)
         return run(x, inputs.fill_value(name, fill_value, x.dtype), *arrays)
 
 
@@ -138,14 +140,12 @@ def _update(
     index: Any,
     values: Any,
     reduce: str,
-    mode: Mode,
-    implementation: Implementation,
-    deterministic: bool,
+    options: Options,
     wrap: bool,
 ) -> Array:
     x = inputs.array(name, "x", x)
     items, arrays = index_items.split(name, index)
-    run = program(_write, name, mode, implementation, deterministic, items, wrap, reduce)
+    run = program(_write, name, options, items, wrap, reduce)
     return run(x, inputs.values(name, "values", values, x.dtype), *arrays)
 
 
@@ -155,7 +155,7 @@ def _resolve(
     """The plan, its checked indices, and the mask if one was left out of them."""
     plan = numpy_index.plan(call.name, x.shape, items, wrap)
     indices = [array for array in arrays if array.dtype != np.bool_]
-    indices = [with_shape(*pair) for pair in zip(indices, plan.index_shapes, strict=True)]
+    indices = [call.reshaped(*pair) for pair in zip(indices, plan.index_shapes, strict=True)]
     address = call.address(plan.layout, plan.x_shape, indices, axes=plan.index_axes)
     return plan, address, next((array for array in arrays if array.dtype == np.bool_), None)
 
@@ -205,7 +205,7 @@ def _read(
     else:
         assert size is not None
         result = _masked_view(call, plan, address, cells, mask).selected(size, fill)
-    if fill is None or call.mode == "raise" or not address.indices:
+    if fill is None or call.options.raises or not address.indices:
         return result
     rows = plan.layout.per_row(plan.x_shape, plan.index_shapes)
     dropped = ~address.read(constant(True, rows, np.bool_))

@@ -9,10 +9,13 @@ from jax.typing import ArrayLike
 
 from jax_maskops import _dtypes
 from jax_maskops._ops import inputs
-from jax_maskops._ops.call import Call, Implementation, Mode, program, with_shape
-from jax_maskops._primitives.check import Range
+from jax_maskops._ops.call import Call, with_shape
+from jax_maskops._ops.options import Implementation, Mode, resolve
+from jax_maskops._ops.program import program
+from jax_maskops._primitives.check import UNCHECKED
 from jax_maskops._primitives.kernel import broadcast
 from jax_maskops._primitives.masked import Compress, Count, Expand, Fill
+from jax_maskops._primitives.statuses import Range
 from jax_maskops._shapes import rules
 from jax_maskops._shapes.layout import Shape
 
@@ -30,7 +33,7 @@ def masked_fill(
     """
     name = inputs.called("masked_fill", x)
     x = inputs.array(name, "x", x)
-    run = program(_masked_fill, name, "drop", implementation, False)
+    run = program(_masked_fill, name, resolve(name, "drop", implementation))
     return run(x, inputs.mask(name, mask), inputs.values(name, "value", value, x.dtype))
 
 
@@ -39,7 +42,7 @@ def masked_scatter(
     mask: ArrayLike,
     source: ArrayLike,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
 ) -> Array:
     """Returns x with the cells that `mask` selects replaced by the elements of `source`, in order.
@@ -53,7 +56,7 @@ def masked_scatter(
     """
     name = inputs.called("masked_scatter", x)
     x = inputs.array(name, "x", x)
-    run = program(_masked_scatter, name, mode, implementation, False)
+    run = program(_masked_scatter, name, resolve(name, mode, implementation))
     return run(x, inputs.mask(name, mask), inputs.values(name, "source", source, x.dtype))
 
 
@@ -63,7 +66,7 @@ def masked_select(
     *,
     size: int | None = None,
     fill_value: ArrayLike = 0,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
 ) -> Array:
     """Returns a vector of the cells that `mask` selects, in row-major order.
@@ -79,31 +82,40 @@ def masked_select(
     name = "masked_select"
     x, mask = inputs.array(name, "x", x), inputs.mask(name, mask)
     fill = inputs.fill_value(name, fill_value, x.dtype)
+    options = resolve(name, mode, implementation)
     if size is None:
         repeats = math.prod(rules.masked(name, x.shape, mask.shape)) // max(mask.size, 1)
         size, fill = inputs.selected_count(name, mask) * repeats, None
-        mode = "drop" if mode == "raise" else mode  # it fits
+        options = resolve(name, "drop", implementation)  # it fits
     size = inputs.static_size(name, "size", size)
-    return program(_masked_select, name, mode, implementation, False, size)(x, mask, fill)
+    return program(_masked_select, name, options, size)(x, mask, fill)
 
 
 def _together(call: Call, x: Array, mask: Array) -> tuple[Array, Array]:
     """x with the result's shape, and the mask with its rank."""
     shape = rules.masked(call.name, x.shape, mask.shape)
-    x, mask = (lax.expand_dims(array, range(len(shape) - array.ndim)) for array in (x, mask))
+    x = lax.expand_dims(x, range(len(shape) - x.ndim))
+    mask = call.reshaped(mask, (1,) * (len(shape) - mask.ndim) + mask.shape)
     return broadcast(x, shape, like=mask), mask
 
 
 def count_selected(call: Call, mask: Array, shape: Shape) -> Array:
-    return Count(implementation=call.implementation)(broadcast(mask, shape))
+    return Count(implementation=call.options.implementation)(broadcast(mask, shape))
 
 
-def check_room(call: Call, mask: Array, shape: Shape, room: int, message: str) -> Any:
-    """A token for the selection's having at most `room` cells."""
+def check_count(call: Call, mask: Array, shape: Shape, limits: Range) -> Any:
+    """A token for the count of a mask, once broadcast to `shape`, being in a range."""
     cells = math.prod(shape)
-    fits = room == cells or (isinstance(room - cells, int) and room > cells)
-    counts = [] if fits or call.mode == "drop" else [count_selected(call, mask, shape)]
-    return call.check(counts, [Range(0, room, message)])
+    surplus = limits.high - cells
+    if call.options.mode == "drop" or (
+        limits.low == 0 and isinstance(surplus, int) and surplus >= 0
+    ):
+        return UNCHECKED
+    if isinstance(cells, int) and cells:
+        repeats = cells // mask.size
+        if call.is_known_within(mask, -(-limits.low // repeats), limits.high // repeats):
+            return UNCHECKED
+    return call.check([count_selected(call, mask, shape)], [limits])
 
 
 def pad_selection(call: Call, packed: Array, axis: int, count: Array, fill: Array) -> Array:
@@ -117,7 +129,7 @@ def pad_selection(call: Call, packed: Array, axis: int, count: Array, fill: Arra
 
 def fill_where(call: Call, x: Array, mask: Array, value: Array) -> Array:
     value = with_shape(value, rules.aligned(call.name, "value", value.shape, x.shape))
-    return Fill(implementation=call.implementation)(x, mask, value.astype(x.dtype))
+    return Fill(implementation=call.options.implementation)(x, mask, value.astype(x.dtype))
 
 
 def _masked_fill(call: Call, x: Array, mask: Array, value: Array) -> Array:
@@ -126,19 +138,24 @@ def _masked_fill(call: Call, x: Array, mask: Array, value: Array) -> Array:
 
 def _masked_scatter(call: Call, x: Array, mask: Array, source: Array) -> Array:
     x, mask = _together(call, x, mask)
-    message = f"source is too short: it has {source.size} elements, but the mask selects {{}}"
-    token = check_room(call, mask, x.shape, source.size, message)
     row_rank = rules.row_rank(x.shape, mask.shape, source.shape)
     packed = source.shape[: source.ndim - row_rank]
-    expand = Expand(packed, 0, row_rank, implementation=call.implementation)
+    row = math.prod(source.shape[len(packed) :])
+    if row in (0, 1):
+        shape, room, unit = x.shape, source.size, "elements"
+    else:
+        shape, room, unit = x.shape[:-row_rank] + (1,) * row_rank, math.prod(packed), "rows"
+    message = f"source is too short: it has {room} {unit}, but the mask selects {{}}"
+    token = check_count(call, mask, shape, Range(0, room, message))
+    expand = Expand(packed, 0, row_rank, implementation=call.options.implementation)
     return expand(token, x, mask, source.astype(x.dtype))
 
 
 def _masked_select(call: Call, size: int, x: Array, mask: Array, fill: Array | None) -> Array:
     x, mask = _together(call, x, mask)
     message = f"size {size} is too small: the mask selects {{}} elements"
-    token = check_room(call, mask, x.shape, size, message)
-    packed = Compress((size,), implementation=call.implementation)(token, x, mask)
+    token = check_count(call, mask, x.shape, Range(0, size, message))
+    packed = Compress((size,), implementation=call.options.implementation)(token, x, mask)
     if fill is None:
         return packed
     return pad_selection(call, packed, 0, count_selected(call, mask, x.shape), fill)

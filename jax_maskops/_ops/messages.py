@@ -9,8 +9,9 @@ from jax.typing import ArrayLike
 
 from jax_maskops import _dtypes
 from jax_maskops._ops import inputs
-from jax_maskops._ops.call import Call, Implementation, Mode, out_of_range, program, with_shape
-from jax_maskops._primitives.check import Range
+from jax_maskops._ops.call import Call, index_range, with_shape
+from jax_maskops._ops.options import Implementation, Mode, resolve
+from jax_maskops._ops.program import program
 from jax_maskops._primitives.graph import Propagate
 from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import constant
@@ -27,9 +28,9 @@ def gather_segment_sum(
     num_segments: int,
     *,
     weights: ArrayLike | None = None,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """`segment_sum(weights * data[source_ids], segment_ids)` without the array of messages.
 
@@ -46,7 +47,9 @@ def gather_segment_sum(
     if weights is not None:
         weights = inputs.values(name, "weights", weights, _dtypes.arithmetic(data.dtype))
     count = inputs.static_size(name, "num_segments", num_segments)
-    run = program(_gather_segment_sum, name, mode, implementation, deterministic, count)
+    run = program(
+        _gather_segment_sum, name, resolve(name, mode, implementation, deterministic), count
+    )
     senders = inputs.index(name, "source_ids", source_ids)
     return run(data, senders, inputs.index(name, "segment_ids", segment_ids), weights)
 
@@ -55,7 +58,7 @@ def _gather_segment_sum(
     call: Call, count: int, data: Array, senders: Array, receivers: Array, weights: Array | None
 ) -> Array:
     call.reduction("sum", data.dtype)
-    senders, receivers = (with_shape(ids, ids.shape or (1,)) for ids in (senders, receivers))
+    senders, receivers = (call.reshaped(ids, ids.shape or (1,)) for ids in (senders, receivers))
     if weights is not None and senders.shape == (1,):
         weights = with_shape(weights, weights.shape or (1,))
     weights_shape = None if weights is None else weights.shape
@@ -63,13 +66,8 @@ def _gather_segment_sum(
         call.name, data.shape, senders.shape, receivers.shape, weights_shape
     )
     nodes, edges, wide = data.shape[0], senders.shape[0], _dtypes.arithmetic(data.dtype)
-    token = call.check(
-        [senders, receivers],
-        [
-            Range(0, nodes - 1, out_of_range("source_ids", f"axis 0 with size {nodes}")),
-            Range(0, count - 1, out_of_range("segment_ids", f"axis 0 with size {count}")),
-        ],
-    )
+    ranges = [index_range("source_ids", 0, nodes), index_range("segment_ids", 0, count)]
+    token = call.check([senders, receivers], ranges)
     if _dtypes.kind(data.dtype) not in "fc":
         return _in_batches(call, token, count, data, senders, receivers, weights)
 
@@ -82,7 +80,7 @@ def _gather_segment_sum(
         width = math.prod(data.shape[1:])
         rows = with_shape(data, (nodes, width, 1) if head_rank else (nodes, 1, width))
     ids = _as_one_signed_type(senders, receivers, max_id=(nodes, count))
-    total = Propagate(count, **call.options)(token, rows, weights, *ids)
+    total = Propagate(count, **call.kernel_options)(token, rows, weights, *ids)
     return with_shape(total, (count, *data.shape[1:]))
 
 
@@ -104,7 +102,9 @@ def _in_batches(
     weights: Array | None,
 ) -> Array:
     """Integers and bools have no fused kernel, so their messages are built a batch at a time."""
-    gather = Gather(Layout((None, *map(Window, range(1, data.ndim))), data.ndim), **call.options)
+    gather = Gather(
+        Layout((None, *map(Window, range(1, data.ndim))), data.ndim), **call.kernel_options
+    )
     per_edge = [senders, receivers, *([] if weights is None else [weights.astype(data.dtype)])]
     per_edge = [lax.expand_dims(array, range(array.ndim, data.ndim)) for array in per_edge]
 

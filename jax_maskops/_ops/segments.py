@@ -11,7 +11,9 @@ from jax.typing import ArrayLike
 from jax_maskops import _dtypes
 from jax_maskops._gradients import softmax
 from jax_maskops._ops import inputs
-from jax_maskops._ops.call import Address, Call, Implementation, Mode, program, with_shape
+from jax_maskops._ops.call import Address, Call, with_shape
+from jax_maskops._ops.options import Implementation, Mode, Options, resolve
+from jax_maskops._ops.program import program
 from jax_maskops._plain.addressing import positions
 from jax_maskops._plain.indexed import ties_with
 from jax_maskops._primitives.kernel import broadcast, constant
@@ -24,9 +26,9 @@ def segment_sum(
     segment_ids: ArrayLike,
     num_segments: int,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """Sums the rows of `data` that share a segment id. An empty segment gives 0.
 
@@ -36,8 +38,9 @@ def segment_sum(
     >>> mo.segment_sum(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [4.0, 0.0, 5.0]
     """
-    options = (mode, implementation, deterministic)
-    return _run(_reduce, "sum", "segment_sum", data, segment_ids, num_segments, options)
+    name = "segment_sum"
+    options = resolve(name, mode, implementation, deterministic)
+    return _run(_reduce, "sum", name, data, segment_ids, num_segments, options)
 
 
 def segment_mean(
@@ -45,17 +48,18 @@ def segment_mean(
     segment_ids: ArrayLike,
     num_segments: int,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """The mean of each segment, or 0 if it is empty. An integer mean is floored.
 
     >>> mo.segment_mean(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [2.0, 0.0, 5.0]
     """
-    options = (mode, implementation, deterministic)
-    return _run(_reduce, "mean", "segment_mean", data, segment_ids, num_segments, options)
+    name = "segment_mean"
+    options = resolve(name, mode, implementation, deterministic)
+    return _run(_reduce, "mean", name, data, segment_ids, num_segments, options)
 
 
 def segment_prod(
@@ -63,17 +67,18 @@ def segment_prod(
     segment_ids: ArrayLike,
     num_segments: int,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """The product of each segment, or 1 if it is empty.
 
     >>> mo.segment_prod(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [3.0, 1.0, 5.0]
     """
-    options = (mode, implementation, deterministic)
-    return _run(_reduce, "prod", "segment_prod", data, segment_ids, num_segments, options)
+    name = "segment_prod"
+    options = resolve(name, mode, implementation, deterministic)
+    return _run(_reduce, "prod", name, data, segment_ids, num_segments, options)
 
 
 def segment_max(
@@ -82,9 +87,9 @@ def segment_max(
     num_segments: int,
     *,
     fill_value: ArrayLike | None = None,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """The maximum of each segment. NaN propagates, and ties share the gradient.
 
@@ -93,10 +98,9 @@ def segment_max(
     >>> mo.segment_max(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [3.0, -inf, 5.0]
     """
-    options = (mode, implementation, deterministic)
-    return _run(
-        _reduce, "amax", "segment_max", data, segment_ids, num_segments, options, fill_value
-    )
+    name = "segment_max"
+    options = resolve(name, mode, implementation, deterministic)
+    return _run(_reduce, "amax", name, data, segment_ids, num_segments, options, fill_value)
 
 
 def segment_min(
@@ -105,9 +109,9 @@ def segment_min(
     num_segments: int,
     *,
     fill_value: ArrayLike | None = None,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """The minimum of each segment. NaN propagates, and ties share the gradient.
 
@@ -116,10 +120,9 @@ def segment_min(
     >>> mo.segment_min(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [1.0, inf, 5.0]
     """
-    options = (mode, implementation, deterministic)
-    return _run(
-        _reduce, "amin", "segment_min", data, segment_ids, num_segments, options, fill_value
-    )
+    name = "segment_min"
+    options = resolve(name, mode, implementation, deterministic)
+    return _run(_reduce, "amin", name, data, segment_ids, num_segments, options, fill_value)
 
 
 def segment_argmax(
@@ -127,17 +130,18 @@ def segment_argmax(
     segment_ids: ArrayLike,
     num_segments: int,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """The first row of `data` that holds each segment's maximum, or -1 if the segment is empty.
 
     >>> mo.segment_argmax(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [1, -1, 2]
     """
-    options = (mode, implementation, deterministic)
-    return _run(_locate, "amax", "segment_argmax", data, segment_ids, num_segments, options)
+    name = "segment_argmax"
+    options = resolve(name, mode, implementation, deterministic)
+    return _run(_locate, "amax", name, data, segment_ids, num_segments, options)
 
 
 def segment_argmin(
@@ -145,17 +149,18 @@ def segment_argmin(
     segment_ids: ArrayLike,
     num_segments: int,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """The first row of `data` that holds each segment's minimum, or -1 if the segment is empty.
 
     >>> mo.segment_argmin(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [0, -1, 2]
     """
-    options = (mode, implementation, deterministic)
-    return _run(_locate, "amin", "segment_argmin", data, segment_ids, num_segments, options)
+    name = "segment_argmin"
+    options = resolve(name, mode, implementation, deterministic)
+    return _run(_locate, "amin", name, data, segment_ids, num_segments, options)
 
 
 def segment_logsumexp(
@@ -163,20 +168,21 @@ def segment_logsumexp(
     segment_ids: ArrayLike,
     num_segments: int,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """log(sum(exp(data))) of each segment, without overflow, or -inf if it is empty.
 
     >>> mo.segment_logsumexp(jnp.array([0.0, -jnp.inf, 1e4]), jnp.array([0, 0, 2]), 3).tolist()
     [0.0, -inf, 10000.0]
     """
-    options = (mode, implementation, deterministic)
+    name = "segment_logsumexp"
+    options = resolve(name, mode, implementation, deterministic)
     return _run(
         _exponential,
         softmax.logsumexp,
-        "segment_logsumexp",
+        name,
         data,
         segment_ids,
         num_segments,
@@ -189,9 +195,9 @@ def segment_softmax(
     segment_ids: ArrayLike,
     num_segments: int,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """The softmax of each row within its segment, in the shape of `data`.
 
@@ -200,10 +206,9 @@ def segment_softmax(
     >>> mo.segment_softmax(jnp.array([1.0, 1.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [0.5, 0.5, 1.0]
     """
-    options = (mode, implementation, deterministic)
-    return _run(
-        _exponential, softmax.softmax, "segment_softmax", data, segment_ids, num_segments, options
-    )
+    name = "segment_softmax"
+    options = resolve(name, mode, implementation, deterministic)
+    return _run(_exponential, softmax.softmax, name, data, segment_ids, num_segments, options)
 
 
 def _run(
@@ -213,12 +218,12 @@ def _run(
     data: Any,
     segment_ids: Any,
     num_segments: int,
-    options: tuple[Mode, Implementation, bool],
+    options: Options,
     fill_value: Any = None,
 ) -> Array:
     data, ids = inputs.array(name, "data", data), inputs.index(name, "segment_ids", segment_ids)
     count = inputs.static_size(name, "num_segments", num_segments)
-    run = program(body, name, *options, variant, count)
+    run = program(body, name, options, variant, count)
     if fill_value is None:
         return run(data, ids)
     return run(data, ids, inputs.values(name, "fill_value", fill_value, data.dtype))
@@ -228,7 +233,7 @@ def _address(call: Call, count: int, data: Array, ids: Array) -> tuple[Shape, Ad
     """The shape of one value for each segment, and where the rows go in it."""
     layout = rules.segments(call.name, data.shape, ids.shape)
     shape = (count, *data.shape[ids.ndim :])
-    ids = lax.expand_dims(ids, range(ids.ndim, data.ndim))
+    ids = call.reshaped(ids, ids.shape + (1,) * (data.ndim - ids.ndim))
     return shape, call.address(layout, shape, [ids], "segment_ids")
 
 

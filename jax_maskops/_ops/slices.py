@@ -9,7 +9,9 @@ from jax.typing import ArrayLike
 
 from jax_maskops import _dtypes
 from jax_maskops._ops import inputs
-from jax_maskops._ops.call import Address, Call, Implementation, Mode, program, with_shape
+from jax_maskops._ops.call import Address, Call, with_shape
+from jax_maskops._ops.options import Implementation, Mode, Options, resolve
+from jax_maskops._ops.program import program
 from jax_maskops._shapes import rules
 
 
@@ -20,9 +22,9 @@ def index_add(
     source: ArrayLike,
     *,
     alpha: ArrayLike = 1,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """Adds `alpha` times slice i of `source` to slice `index[i]` of x, along `dim`.
 
@@ -31,8 +33,9 @@ def index_add(
     >>> mo.index_add(jnp.zeros((2, 2), int), 0, jnp.array([1, 1]), jnp.ones((2, 2), int)).tolist()
     [[0, 0], [2, 2]]
     """
-    options = (mode, implementation, deterministic)
-    return _update("index_add", x, dim, index, source, "sum", True, (), alpha, options)
+    name = inputs.called("index_add", x)
+    options = resolve(name, mode, implementation, deterministic)
+    return _update(name, x, dim, index, source, "sum", True, (), alpha, options)
 
 
 def index_reduce(
@@ -43,17 +46,18 @@ def index_reduce(
     reduce: str,
     *,
     include_self: bool = True,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """Reduces slice i of `source` into slice `index[i]` of x; reductions as in `scatter_reduce`.
 
     >>> mo.index_reduce(jnp.zeros(2), 0, jnp.array([1, 1]), jnp.array([3.0, 5.0]), "amax").tolist()
     [0.0, 5.0]
     """
-    options = (mode, implementation, deterministic)
-    return _update("index_reduce", x, dim, index, source, reduce, include_self, (), 1, options)
+    name = inputs.called("index_reduce", x)
+    options = resolve(name, mode, implementation, deterministic)
+    return _update(name, x, dim, index, source, reduce, include_self, (), 1, options)
 
 
 def index_copy(
@@ -62,7 +66,7 @@ def index_copy(
     index: ArrayLike,
     source: ArrayLike,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
 ) -> Array:
     """Copies slice i of `source` to slice `index[i]` of x. Of duplicates the last wins.
@@ -70,8 +74,9 @@ def index_copy(
     >>> mo.index_copy(jnp.zeros((2, 2), int), 1, jnp.array([1]), jnp.array([[7], [8]])).tolist()
     [[0, 7], [0, 8]]
     """
-    options = (mode, implementation, False)
-    return _update("index_copy", x, dim, index, source, None, True, (None,), 1, options)
+    name = inputs.called("index_copy", x)
+    options = resolve(name, mode, implementation)
+    return _update(name, x, dim, index, source, None, True, (None,), 1, options)
 
 
 def index_fill(
@@ -80,7 +85,7 @@ def index_fill(
     index: ArrayLike,
     value: ArrayLike,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
     wrap_negative_indices: bool = True,
 ) -> Array:
@@ -91,7 +96,9 @@ def index_fill(
     """
     name = inputs.called("index_fill", x)
     x, dim = inputs.array(name, "x", x), inputs.static_int(name, "dim", dim)
-    run = program(_index_fill, name, mode, implementation, False, dim, wrap_negative_indices)
+    run = program(
+        _index_fill, name, resolve(name, mode, implementation), dim, wrap_negative_indices
+    )
     return run(x, inputs.index(name, "index", index), inputs.values(name, "value", value, x.dtype))
 
 
@@ -100,9 +107,9 @@ def index_select(
     dim: int,
     index: ArrayLike,
     *,
-    mode: Mode = "raise",
+    mode: Mode = None,
     implementation: Implementation = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
 ) -> Array:
     """Returns the slices of x that the vector `index` names, along `dim`.
 
@@ -111,7 +118,7 @@ def index_select(
     """
     name = "index_select"
     dim = inputs.static_int(name, "dim", dim)
-    run = program(_index_select, name, mode, implementation, deterministic, dim)
+    run = program(_index_select, name, resolve(name, mode, implementation, deterministic), dim)
     return run(inputs.array(name, "x", x), inputs.index(name, "index", index))
 
 
@@ -125,13 +132,12 @@ def _update(
     include_self: bool,
     overwrite: tuple[None, ...],
     alpha: Any,
-    options: tuple[Mode, Implementation, bool],
+    options: Options,
 ) -> Array:
-    name = inputs.called(name, x)
     x, dim = inputs.array(name, "x", x), inputs.static_int(name, "dim", dim)
     unscaled = type(alpha) in (int, float) and alpha == 1
     alpha = None if unscaled else inputs.values(name, "alpha", alpha, _dtypes.arithmetic(x.dtype))
-    run = program(_update_slices, name, *options, dim, reduce, include_self, overwrite)
+    run = program(_update_slices, name, options, dim, reduce, include_self, overwrite)
     source = inputs.values(name, "source", source, x.dtype)
     return run(x, inputs.index(name, "index", index), source, alpha)
 
@@ -141,8 +147,8 @@ def _address(call: Call, dim: int, wrap: bool, x: Array, index: Array) -> tuple[
     axis = rules.axis_of(call.name, "dim", dim, x.shape)
     layout = rules.per_slice(call.name, x.shape, axis, index.shape, wrap)
     cells = with_shape(x, x.shape or (1,))
-    index = with_shape(index, tuple(index.size if at == axis else 1 for at in range(cells.ndim)))
-    return cells, call.address(layout, cells.shape, [index])
+    shape = tuple(index.size if at == axis else 1 for at in range(cells.ndim))
+    return cells, call.address(layout, cells.shape, [call.reshaped(index, shape)])
 
 
 def _scalar(call: Call, argument: str, value: Array, rank: int) -> Array:

@@ -1,13 +1,14 @@
 """The range check behind mode="raise".
 
-Kernels drop whatever is out of range and never raise. The check runs before them and yields a token
-that they take as an operand, so it stays in any program that keeps one of them, gradients included.
+Kernels drop whatever is out of range and never raise. The check yields a token that they take as an
+operand, so JAX keeps it in any program that keeps one of them, gradients included. In XLA it has a
+side effect, so it runs exactly where and as often as the program says.
 """
 
 import dataclasses
-import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,48 +17,102 @@ from jax import Array, lax
 from jax.experimental import io_callback
 
 from jax_maskops._lowering import sharding
+from jax_maskops._lowering.backends import BACKENDS
+from jax_maskops._lowering.place import Place, current_place
+from jax_maskops._lowering.ranges import KnownRanges, is_always_within, true_token
 from jax_maskops._lowering.sharding import Axes
 from jax_maskops._lowering.site import Site
+from jax_maskops._primitives import statuses
 from jax_maskops._primitives.kernel import Batch, Kernel, Result, one_token
+from jax_maskops._primitives.statuses import Range
 
-UNCHECKED = np.True_  # the token under mode="drop"
+UNCHECKED = np.True_  # the token where no check is needed
 
-_VALUE_BITS = 56  # of a status; the bits above them name the complaint
-_EMULATES_64_BITS = {"tpu"}  # and so cannot take their maximum across devices
+_UNDER_VMAP = (
+    ". Under vmap, finished lanes of a loop and both branches of a cond still run; "
+    'mode="drop" serves there'
+)
+_SHARD_IS_ALONE = (
+    ". Shards can part ways in a cond or a while_loop, so the others may still wait for this one; "
+    "run the program under mo.checked to fail safely"
+)
+
+_callback_errors: dict[int, str] = {}  # by slot, on platforms that have no back end
 
 
-class Range(NamedTuple):
-    low: int
-    high: int
-    message: str  # {} stands for the offending value
+def take_error(slot: int) -> str | None:
+    """An error that has been recorded in a slot, which is then empty again."""
+    errors = [backend.module.take_error(slot) for backend in BACKENDS.values()]
+    return next(filter(None, [*errors, _callback_errors.pop(slot, None)]), None)
 
 
-def _on_every_device(site: Site, function: Callable, skipped_axes: frozenset[str]) -> Callable:
-    """A function of replicated scalars, made to run once on each device."""
+def _on_every_device(
+    site: Site, function: Callable, skipped_axes: frozenset[str], split_by: tuple[str, ...] = ()
+) -> Callable:
+    """A function of a replicated array, or of a vector's shards, made to run on each device."""
     if site.mesh is None or not site.partitioned:
         return function
-    axes = frozenset(site.mesh.axis_names) - skipped_axes
     return jax.shard_map(
         function,
         mesh=site.mesh,
-        axis_names=axes,
-        in_specs=jax.P(),
+        axis_names=frozenset(site.mesh.axis_names) - skipped_axes,
+        in_specs=jax.P(split_by) if split_by else jax.P(),
         out_specs=jax.P(),
         check_vma=False,
     )
 
 
-def _largest(array: Array) -> Array:
-    return lax.pmax(jnp.max(array, initial=0), sharding.axes_in_lockstep())
+def _unless_fine(status: Array, report: Callable[[Array], Array]) -> Array:
+    """A true token, after `report` has run if the status is not 0."""
+    # Both branches return the status, since under shard_map their types must vary alike.
+    return lax.cond(status == 0, lambda own: own, lambda own: own * report(own), status) >= 0
+
+
+def _record_by_rows(site: Site, each: Array, record: Callable[[Array], Array]) -> Array:
+    """Each device records the worst status of its share of the rows.
+
+    XLA decides the split over Auto axes later. This needs no communication if it turns out to have
+    replicated the indices, or split their first axis over the first mesh axes, as for a batch.
+    """
+    assert site.mesh is not None
+    each = jnp.atleast_1d(jnp.squeeze(each))
+    rows, axes = jnp.max(each, range(1, each.ndim)), site.automatic_axes
+    while rows.size % math.prod(site.mesh.shape[axis] for axis in axes):
+        axes = axes[:-1]
+    on_shard = _on_every_device(site, lambda own: record(own.max()), site.manual_axes, axes)
+    return on_shard(_Unconstraining()(rows))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Unconstraining(Kernel, name="unconstraining"):
+    """(x) -> x. How the result is split has no influence on how XLA splits x."""
+
+    implementation: str | None = dataclasses.field(default=None, kw_only=True)
+
+    def results(self, x: Any) -> list[Result]:
+        return [Result(x.shape, x.dtype)]
+
+    def lower(self, ctx: Any, *values: Any) -> Any:
+        return [sharding.propagated_forward_only(*values)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Check(Kernel, name="check"):
-    """(values...) -> token. The values, one array for each range, broadcast together."""
+    """(values...) -> token. The values, one array for each range, broadcast together.
 
+    A value outside its range fails the program, or with a `slot`, is recorded there.
+    """
+
+    implementation: str | None = dataclasses.field(default=None, kw_only=True)
     ranges: tuple[Range, ...]
+    slot: int | None = None
+    mapped: bool = False  # by vmap
+    place: Place | None = None  # found when it is lowered
 
-    per_shard = False  # it divides its own work
+    @property
+    def per_shard(self) -> bool:
+        """A check that raises does so on all devices together."""
+        return self.slot is not None
 
     def results(self, *avals: Any) -> list[Result]:
         return [Result((), np.bool_)]
@@ -67,80 +122,119 @@ class Check(Kernel, name="check"):
         return Axes([labels] * len(avals), [()])
 
     def batched(self, batch: Batch, *values: Array) -> list[Array]:
-        return self.bind(*values)
+        return dataclasses.replace(self, mapped=True).bind(*values)
+
+    def lower(self, ctx: Any, *values: Any) -> Any:
+        """Leaves out the values that are constants in range, or that this block has checked."""
+        if self.place is not None:  # bound again by its own lowering, to divide it over a mesh
+            return super().lower(ctx, *values)
+        known, token, needed = KnownRanges.of(ctx), None, []
+        for at, (low, high, *_) in enumerate(self.ranges):
+            if not all(isinstance(size, int) for size in (low, high, *ctx.avals_in[at].shape)):
+                return dataclasses.replace(self, place=current_place(ctx)).lower(ctx, *values)
+            if ctx.avals_in[at].size == 0 or is_always_within(values[at], (low, high)):
+                continue
+            if (earlier := known.earlier_token(values[at], (low, high), self.slot)) is None:
+                needed.append(at)
+            else:
+                token = earlier
+        if not needed:
+            return [true_token() if token is None else token]
+        ranges = tuple(self.ranges[at] for at in needed)
+        rest = dataclasses.replace(self, ranges=ranges, place=current_place(ctx))
+        ctx = ctx.replace(avals_in=[ctx.avals_in[at] for at in needed])
+        (token,) = rest.lower(ctx, *(values[at] for at in needed))
+        for at, limits in zip(needed, ranges, strict=True):
+            known.add(values[at], (limits.low, limits.high), self.slot, token)
+        return [token]
 
     def native(self, site: Site, *values: Array) -> list[Array]:
-        together = sharding.axes_in_lockstep()
+        ranges, together = self._explained(site), self._together(site)
+        if not site.partitioned and not together:
+            compact = (site.compact(at, array) for at, array in enumerate(values))
+            return [self._call(site, ranges, compact)]
 
-        def check(ranges: Sequence[Range], values: Iterable[Array]) -> Array:
-            return site.call(
-                "check",
-                *values,
-                has_side_effect=True,  # or XLA drops it along with an empty result
-                lows=[limits.low for limits in ranges],
-                highs=[limits.high for limits in ranges],
-                messages="\n".join(limits.message for limits in ranges),
-                echo=bool(site.manual_axes.difference(together)),  # XLA may abort first
-            )[0]
-
-        def check_status(status: Array) -> Array:
-            """For each complaint, the bad value if it is that one's, or else a good one."""
-            (number, value), ranges = self._unpack(status), self._complaints
-            return check(
-                ranges, (jnp.where(number == n, value, r.low) for n, r in enumerate(ranges))
-            )
-
-        if site.partitioned or together:
-            return [
-                _on_every_device(site, check_status, site.manual_axes)(self._status(site, values))
-            ]
-        return [check(self.ranges, (site.compact(at, array) for at, array in enumerate(values)))]
-
-    def plain(self, site: Site, *values: Array) -> list[Array]:
         def report(status: Array) -> Array:
-            halves = lax.bitcast_convert_type(status, np.uint32)  # callbacks would narrow an int64
-            return io_callback(self._raise, Result((), np.bool_), halves)
+            """For each complaint, the bad value if it is that one's, or else a good one."""
+            (number, value), complaints = statuses.unpack(status), statuses.complaints(ranges)
+            own = (jnp.where(number == n, value, c.low) for n, c in enumerate(complaints))
+            return self._call(site, complaints, own)
+
+        def report_in_turn(status: Array) -> Array:
+            """XLA's CPU runtime orders collectives, but runs a custom call at any time among them.
+
+            A device that raised early would leave the others waiting in one. A branch that holds a
+            collective takes its turn with them, so all devices stop at the same point.
+            """
+            with jax.named_scope("on_failure"):
+                shared = lax.pmax(status, (*together, *site.automatic_axes))
+            return report(jnp.maximum(status, shared))
 
         def check(status: Array) -> Array:
-            return lax.cond(status == 0, lambda _: jnp.array(True), report, status)
+            return (
+                _unless_fine(status, report_in_turn) if site.platform == "cpu" else report(status)
+            )
 
+        each = statuses.of_each(ranges, values)
+        if self.slot is not None:
+            return [_record_by_rows(site, each, report)]
+        status = statuses.worst(each, site.platform, together)
+        return [_on_every_device(site, check, site.manual_axes)(status)]
+
+    def plain(self, site: Site, *values: Array) -> list[Array]:
+        ranges = self._explained(site)
+
+        def on_host(halves: np.ndarray) -> np.bool_:
+            number, value = statuses.unpack(int(np.asarray(halves).view(np.int64)[0]))
+            message = statuses.complaints(ranges)[number].describe(value)
+            if self.slot is None:
+                raise IndexError(message)
+            _callback_errors.setdefault(self.slot, message)
+            return np.True_
+
+        def report(status: Array) -> Array:
+            halves = lax.bitcast_convert_type(status, np.uint32)  # callbacks would narrow an int64
+            return io_callback(on_host, Result((), np.bool_), halves)
+
+        status = statuses.worst(
+            statuses.of_each(ranges, values), site.platform, self._together(site)
+        )
         # Over every axis, even manual ones, or JAX 0.10 takes the callback to be partitioned.
-        return [_on_every_device(site, check, frozenset())(self._status(site, values))]
+        return [_on_every_device(site, lambda own: _unless_fine(own, report), frozenset())(status)]
 
-    @property
-    def _complaints(self) -> list[Range]:
-        """The ranges, and then the same for values that are too large for a status to name."""
-        unnamed = (own._replace(message=own.message.replace(" {}", "")) for own in self.ranges)
-        return [*self.ranges, *unnamed]
+    def _call(self, site: Site, ranges: Sequence[Range], values: Iterable[Array]) -> Array:
+        slot: dict[str, Any] = {} if self.slot is None else {"slot": self.slot}
+        return site.call(
+            "check" if self.slot is None else "record",
+            *values,
+            has_side_effect=True,
+            lows=[limits.low for limits in ranges],
+            highs=[limits.high for limits in ranges],
+            messages="\n".join(f"{limits.message}\t{limits.padding_hint}" for limits in ranges),
+            echo=self._raises_alone(site),  # XLA may abort before the error shows
+            **slot,
+        )[0]
 
-    def _status(self, site: Site, values: Sequence[Array]) -> Array:
-        """0, or a complaint's number and one of its bad values, found by a single reduction.
+    def _together(self, site: Site) -> list[str]:
+        """The manual axes along which shards share the outcome.
 
-        Devices share it: if one raised alone, the others would wait for it in a collective.
+        If one raised alone, the others would wait for it in their next collective. But a shard that
+        has taken another path would never join the sharing, and a correct program would hang.
         """
-        half = 1 << (_VALUE_BITS - 1)
-        codes = []
-        for number, (array, limits) in enumerate(zip(values, self.ranges, strict=True), 1):
-            bounded = jnp.minimum(array, half) if array.dtype == np.uint64 else array
-            value = jnp.clip(bounded.astype(np.int64), -half, half - 1)
-            bad = (value < limits.low) | (value > limits.high)
-            complaint = number + len(self.ranges) * (abs(value) >= half - 1)
-            codes.append(jnp.where(bad, (complaint << _VALUE_BITS) + half + value, 0))
-        code = functools.reduce(jnp.maximum, codes)
-        if site.platform not in _EMULATES_64_BITS:
-            return _largest(code)
-        upper = _largest((code >> 32).astype(np.uint32))
-        lower = _largest(jnp.where(code >> 32 == upper, code.astype(np.uint32), 0))
-        return (upper.astype(np.int64) << 32) | lower
+        assert self.place is not None
+        shares = self.slot is None
+        return [axis for axis in site.shard_axes if shares and axis in self.place.lockstep]
 
-    @staticmethod
-    def _unpack(status: Any) -> tuple[Any, Any]:
-        value = (status & ((1 << _VALUE_BITS) - 1)) - (1 << (_VALUE_BITS - 1))
-        return (status >> _VALUE_BITS) - 1, value
+    def _raises_alone(self, site: Site) -> bool:
+        return self.slot is None and self._together(site) != site.shard_axes
 
-    def _raise(self, halves: np.ndarray) -> None:
-        number, value = self._unpack(int(np.asarray(halves).view(np.int64)[0]))
-        raise IndexError(self._complaints[number].message.replace("{}", str(value)))
+    def _explained(self, site: Site) -> list[Range]:
+        """The ranges, with what the program around the check adds to their messages."""
+        assert self.place is not None
+        scope = " ".join("/".join(self.place.scopes).split())  # tabs and newlines are separators
+        context = f", in scope {scope}" if scope else ""
+        context += _UNDER_VMAP * self.mapped + _SHARD_IS_ALONE * self._raises_alone(site)
+        return [limits._replace(message=limits.message + context) for limits in self.ranges]
 
 
 @dataclasses.dataclass(frozen=True)

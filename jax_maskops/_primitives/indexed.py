@@ -15,7 +15,7 @@ from jax_maskops._lowering.sharding import Axes, Labels
 from jax_maskops._lowering.site import Site
 from jax_maskops._plain import indexed as plain
 from jax_maskops._plain.addressing import positions
-from jax_maskops._primitives.check import After
+from jax_maskops._primitives.check import UNCHECKED, After
 from jax_maskops._primitives.kernel import (
     Batch,
     Kernel,
@@ -37,6 +37,8 @@ class Indexed(Kernel):
 
     layout: Layout
     deterministic: bool = dataclasses.field(default=False, kw_only=True)
+    # A bad index fails the program, so what is done with one does not matter.
+    checked: bool = dataclasses.field(default=False, kw_only=True)
 
     def gather(self) -> "Gather":
         return Gather(self.layout, **self.options)
@@ -46,7 +48,13 @@ class Indexed(Kernel):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"implementation": self.implementation, "deterministic": self.deterministic}
+        return {
+            name: getattr(self, name) for name in ("implementation", "deterministic", "checked")
+        }
+
+    def _trusts_indices(self, site: Site) -> bool:
+        """On a mesh, plain code reads the token, so that it waits for the other devices' checks."""
+        return self.checked and site.mesh is None
 
     def counts(self, token: Array, x_shape: Shape, indices: Sequence[Array]) -> Array:
         """How many updates each element of x gets, in a shape that broadcasts to x's."""
@@ -119,7 +127,7 @@ class Gather(Indexed, name="gather"):
         return self._call(site, "gather", x.shape, [token, site.compact(1, x)], indices)
 
     def plain(self, site: Site, token: Array, x: Array, *indices: Array) -> list[Array]:
-        return [plain.gather(self.layout, x, indices, token, False)]
+        return [plain.gather(self.layout, x, indices, token, self._trusts_indices(site))]
 
     def batched(self, batch: Batch, token: Array, x: Array, *indices: Array) -> list[Array]:
         shared = not batch.mapped[1] and any(batch.mapped[2:])
@@ -185,6 +193,7 @@ class Scatter(Indexed, name="scatter"):
     def plain(
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array
     ) -> list[Array]:
+        token = jnp.asarray(UNCHECKED) if self._trusts_indices(site) else token
         scatter = plain.Scatter(self.layout, x, indices, token)
         if self.reduce == "assign":
             return [scatter.assign(updates, in_order=site.runs_in_order)]

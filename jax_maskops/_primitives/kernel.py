@@ -36,11 +36,15 @@ class Kernel:
 
     primitive: ClassVar[Primitive]
     linear: ClassVar[tuple[int, ...]] = ()  # the operands that it is jointly linear in
-    per_shard: ClassVar[bool] = True  # whether Explicit axes may run it in a shard_map
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is not None:
             cls.primitive = _define(name)
+
+    @property
+    def per_shard(self) -> bool:
+        """Whether Explicit axes may run it in a shard_map."""
+        return True
 
     def __call__(self, *operands: Any) -> Array:
         return self.bind(*operands)[0]
@@ -67,6 +71,10 @@ class Kernel:
 
     def axes(self, *avals: Any) -> Axes:
         raise NotImplementedError
+
+    def lower(self, ctx: Any, *values: Any) -> Any:
+        """Emits the native or the plain form."""
+        return _lower(self.primitive.name.removeprefix("maskops_"), ctx, *values, kernel=self)
 
     def native(self, site: Site, *operands: Any) -> list[Array]:
         raise NotImplementedError
@@ -315,5 +323,7 @@ def _define(name: str) -> Primitive:
     ad.primitive_transposes[primitive] = _transpose
     batching.primitive_batchers[primitive] = _batch
     # Not cached: the rule looks at where its operands come from.
-    mlir.register_lowering(primitive, functools.partial(_lower, name), cacheable=False)
+    mlir.register_lowering(
+        primitive, lambda ctx, *values, kernel: kernel.lower(ctx, *values), cacheable=False
+    )
     return primitive

@@ -13,10 +13,11 @@ def kernels(text):
 
 
 def collectives(compiled):
-    """(operation, shape) for each array that is communicated."""
+    """(operation, shape) for each array that is communicated, as long as no check fails."""
+    text = re.sub(r".*/on_failure/.*", "", compiled.as_text())
     return [
         (operation, tuple(int(size) for size in sizes.split(",") if size))
-        for types, operation in _COLLECTIVE.findall(compiled.as_text())
+        for types, operation in _COLLECTIVE.findall(text)
         for sizes in re.findall(r"\[([\d,]*)\]", types)
     ]
 

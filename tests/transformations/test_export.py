@@ -8,7 +8,7 @@ from jax import export
 from transformation_cases import CASES, assert_close, named, over, raises_bad_input
 
 import jax_maskops as mo
-from jax_maskops._primitives import check
+from jax_maskops._primitives import check, statuses
 
 
 def symbolic_arguments(case):
@@ -94,8 +94,9 @@ def test_symbolic_shapes_keep_long_sums_and_integer_means_exact():
 
 @pytest.mark.parametrize("bad", [6, -1, 2**31 - 1, -(2**31)])
 def test_the_check_in_two_halves_names_the_value(bad, monkeypatch):
-    monkeypatch.setattr(check, "_EMULATES_64_BITS", {"cpu"})
-    read = jax.jit(lambda index: mo.index_select(np.ones(6), 0, index, implementation="xla"))
+    monkeypatch.setattr(statuses, "_EMULATES_64_BITS", {"cpu"})
+    whole = jax.NamedSharding(jax.make_mesh((2,), ("p",), (jax.sharding.AxisType.Auto,)), jax.P())
+    read = jax.jit(lambda index: mo.index_select(np.ones(6), 0, index), in_shardings=whole)
     assert read(np.int32([0, 5])).tolist() == [1, 1]
     with raises_bad_input() as error:
         read(np.int32([0, bad])).block_until_ready()

@@ -1,0 +1,92 @@
+"""Where an equation sits in the whole program.
+
+JAX lowers an inner jit, a checkpoint or a loop's body once and reuses the code wherever that is
+called, so the calls that lead to a lowering rule are only one of its uses. This module finds all of
+them in the program's jaxpr. JAX gives a rule no jaxpr, so it is read from the callers' frames. If
+that fails, no scope is named and no shards are taken to be in lockstep.
+"""
+
+import inspect
+import itertools
+from typing import Any, NamedTuple
+
+from jax.extend.core import jaxprs_in_params
+
+# Every shard that reaches one of these runs its jaxpr, and equally often.
+_UNCONDITIONAL = {"jit", "closed_call", "call", "eval_jaxpr", "remat2", "checkpoint", "scan"}
+_UNCONDITIONAL |= {"custom_jvp_call", "custom_vjp_call"}
+_SCOPES_OF_JAX = {"rematted_computation"}
+
+
+class Place(NamedTuple):
+    scopes: tuple[str, ...]  # the jax.named_scopes that enclose every use
+    lockstep: frozenset[str]  # manual axes along which every shard runs it if one does
+
+    def shared_with(self, other: "Place") -> "Place":
+        """What holds for code that is used in both places."""
+        pairs = zip(self.scopes, other.scopes, strict=False)
+        common = itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)
+        return Place(tuple(scope for scope, _ in common), self.lockstep & other.lockstep)
+
+
+def scopes_in(name_stack: Any) -> tuple[str, ...]:
+    """The user's own names, without those of transformations."""
+    names = (entry.name for entry in name_stack.stack if type(entry).__name__ == "Scope")
+    return tuple(name for name in names if name not in _SCOPES_OF_JAX)
+
+
+def current_place(ctx: Any) -> Place:
+    """Of the equation that a lowering rule was called for."""
+    module = ctx.module_context
+    if lowering := _being_lowered(module.module):
+        (program, _), (jaxpr, equation) = lowering[-1], lowering[0]
+        cache = module.cached_primitive_lowerings
+        if Place not in cache:
+            cache[Place] = _places_of_jaxprs(program)
+        if place := cache[Place].get(id(jaxpr)):
+            return place._replace(scopes=place.scopes + scopes_in(equation.source_info.name_stack))
+    return Place((), frozenset())
+
+
+def _being_lowered(module: Any) -> list[tuple[Any, Any]]:
+    """The jaxprs being lowered into the module, innermost first, with their current equations."""
+    found = []
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name == "jaxpr_subcomp":
+            names = frame.f_locals
+            if not names.keys() >= {"ctx", "jaxpr", "eqn"}:
+                return []
+            if names["ctx"].module is module:
+                found.append((names["jaxpr"], names["eqn"]))
+    return found
+
+
+def _places_of_jaxprs(program: Any) -> dict[int, Place]:
+    """By their ids, which stay valid since the program refers to all of them."""
+    places: dict[int, Place] = {}
+
+    def visit(jaxpr: Any, place: Place) -> None:
+        known = places.get(id(jaxpr))
+        place = places[id(jaxpr)] = place.shared_with(known or place)
+        if place == known:
+            return
+        for equation in jaxpr.eqns:
+            for inner in jaxprs_in_params(equation.params):
+                scopes = place.scopes + scopes_in(equation.source_info.name_stack)
+                visit(inner, Place(scopes, _lockstep_inside(equation, place.lockstep)))
+
+    visit(program, Place((), frozenset()))
+    return places
+
+
+def _lockstep_inside(equation: Any, outside: frozenset[str]) -> frozenset[str]:
+    """A predicate that is typed as the same on all shards is not trusted.
+
+    It may come from a floating sum whose order, and so whose rounding, differs between GPUs.
+    """
+    name, parameters = equation.primitive.name, equation.params
+    if name != "shard_map":
+        return outside if name in _UNCONDITIONAL else frozenset()
+    added = parameters.get("newly_manual_axes", parameters.get("manual_axes", ()))  # by JAX version
+    return outside | frozenset(added).difference(parameters["mesh"].manual_axes)

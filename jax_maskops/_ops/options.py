@@ -1,0 +1,90 @@
+"""The options that every function takes, and their defaults."""
+
+import contextlib
+import functools
+from collections.abc import Hashable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import jax
+
+Mode = Literal["raise", "drop"] | None
+Implementation = Literal["ffi", "xla"] | None
+
+
+class Options(NamedTuple):
+    mode: Mode = "raise"
+    implementation: Implementation = None
+    deterministic: bool = False
+    slot: int | None = None  # under `checked`, where errors are recorded
+
+    @property
+    def raises(self) -> bool:
+        """Whether a bad index fails the program."""
+        return self.mode == "raise" and self.slot is None
+
+
+# Local to the thread, and part of the key of jit's caches.
+defaults = jax.make_user_context(Options())
+
+
+def options(
+    *,
+    mode: Mode = None,
+    implementation: Implementation = None,
+    deterministic: bool | None = None,
+) -> "contextlib._GeneratorContextManager[None]":
+    """A context manager or decorator that sets the defaults of the calls traced inside it.
+
+    An argument passed to a call wins, and None keeps the current default. It nests, is local to the
+    thread, and is part of jit's cache key.
+
+    >>> with mo.options(mode="drop"):
+    ...     mo.segment_sum(jnp.array([1, 2, 3]), jnp.array([0, -1, 0]), 2).tolist()
+    [4, 0]
+    """
+    if not isinstance(deterministic, bool | None):
+        raise TypeError(f"options: deterministic is {deterministic!r}; expected a bool")
+    resolve("options", mode, implementation, deterministic)  # refuses a bad value at once
+    return _as_defaults(mode, implementation, deterministic)
+
+
+@contextlib.contextmanager
+def _as_defaults(*given: Any) -> Iterator[None]:
+    with defaults(resolve("options", *given)):
+        yield
+
+
+def resolve(
+    name: str, mode: Mode, implementation: Implementation, deterministic: bool | None = None
+) -> Options:
+    """The options of a call that was passed these arguments."""
+    if mode is None and implementation is None and deterministic is None:
+        return defaults.value
+    try:
+        return _overridden(defaults.value, name, mode, implementation, deterministic)
+    except TypeError:
+        raise not_static(name, mode, implementation, deterministic) from None
+
+
+def not_static(name: str, *given: Any) -> TypeError:
+    came = ", ".join(repr(option) for option in given if not isinstance(option, Hashable))
+    return TypeError(
+        f"{name}: an option is {came}; expected a string or a bool that is known at trace time"
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _overridden(
+    base: Options, name: str, mode: Mode, implementation: Implementation, deterministic: bool | None
+) -> Options:
+    if mode not in (None, "raise", "drop"):
+        raise ValueError(f"{name}: mode is {mode!r}; expected 'raise' or 'drop'")
+    if implementation not in (None, "ffi", "xla"):
+        raise ValueError(
+            f"{name}: implementation is {implementation!r}; expected None, 'ffi' or 'xla'"
+        )
+    return base._replace(
+        mode=mode or base.mode,
+        implementation=implementation or base.implementation,
+        deterministic=base.deterministic if deterministic is None else bool(deterministic),
+    )

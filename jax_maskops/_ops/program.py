@@ -1,0 +1,123 @@
+"""Runs a public function's body as a compiled program, on an array or a Ref."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.extend.source_info_util import current_name_stack
+
+from jax_maskops._lowering.place import scopes_in
+from jax_maskops._ops import tracing
+from jax_maskops._ops.call import Call, Requirement
+from jax_maskops._ops.inputs import InPlace, is_traced
+from jax_maskops._ops.options import Options, not_static
+
+# Inlining while tracing, which newer JAX tells apart from inlining after lowering.
+_INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Requirements:
+    """Lets a jitted function return them."""
+
+    items: tuple[Requirement, ...]
+
+
+def program(
+    body: Callable[..., Array], name: str, options: Options, *static: Any
+) -> Callable[..., Array]:
+    """`body(call, *static, x, *arrays)` as a compiled function of x and the arrays."""
+    try:
+        return _program(body, name, options, frozenset(), (), *static).run
+    except TypeError:
+        raise not_static(name, *static) from None
+
+
+class _Program:
+    """`met` are the requirements that need no check, and `scopes` name the call in messages."""
+
+    def __init__(
+        self,
+        body: Callable[..., Array],
+        name: str,
+        options: Options,
+        met: frozenset[Requirement],
+        scopes: tuple[str, ...],
+        *static: Any,
+    ):
+        def trace(x: Any, *arrays: Array) -> tuple[Array, Call]:
+            call = Call(name, options, arrays, met)
+            scoped = jax.named_scope("/".join(scopes))(body) if scopes else body
+            return scoped(call, *static, x, *arrays), call
+
+        def compute(*arrays: Array) -> Array:
+            return trace(*arrays)[0]
+
+        def update(ref: Any, *arrays: Array) -> None:
+            result = compute(ref[...], *arrays)
+            if result.shape != ref.shape:
+                raise ValueError(
+                    f"{name}: the result has shape {result.shape}; expected the Ref's, {ref.shape}"
+                )
+            ref[...] = result
+
+        def check(shape: tuple[int, ...], dtype: np.dtype, *arrays: Array) -> list[Array]:
+            return trace(lax.full(shape, 0, dtype), *arrays)[1].tokens
+
+        def requirements(x: Any, *arrays: Array) -> _Requirements:
+            call = trace(x[...] if isinstance(x, jax.Ref) else x, *arrays)[1]
+            return _Requirements(tuple(call.requirements))
+
+        compute.__name__ = update.__name__ = name
+        # Inlined, so that a lowering can see where the caller's operands come from.
+        self._compute = jax.jit(compute, inline=_INLINE)
+        self._update = jax.jit(update, inline=_INLINE)
+        self._check = jax.jit(check, static_argnums=(0, 1))
+        self._requirements = jax.jit(requirements)
+        self._options = options
+        self._variant = lambda met, scopes: _program(body, name, options, met, scopes, *static)
+
+    def run(self, x: Any, *arrays: Any) -> Any:
+        chosen = self if self._options.mode == "drop" else self._specialised(x, arrays)
+        if type(x) is not InPlace:
+            return chosen._compute(x, *arrays)
+        # A failed program loses the buffers it was to write, so the checks run first, alone.
+        if self._options.raises and not (
+            tracing.is_staged() or any(map(is_traced, (x.ref, *arrays)))
+        ):
+            for token in chosen._check(x.shape, x.dtype, *arrays):
+                token.block_until_ready()
+        return chosen._update(x.ref, *arrays)
+
+    def _specialised(self, x: Any, arrays: tuple[Any, ...]) -> "_Program":
+        """Within a program, concrete arguments are judged now. Alone, it is told its scope."""
+        if not (tracing.is_transformed() and tracing.is_staged()):
+            names = current_name_stack()
+            return self._variant(frozenset(), scopes_in(names)) if names.stack else self
+        if not any(map(_is_concrete_index, arrays)):
+            return self
+        wanted = self._requirements.eval_shape(x.ref if type(x) is InPlace else x, *arrays).items
+        return self._variant(frozenset(r for r in wanted if _is_met(r, arrays[r.argument])), ())
+
+
+_program = functools.lru_cache(maxsize=4096, typed=True)(_Program)
+
+
+def _is_concrete_index(array: Any) -> bool:
+    if array is None or is_traced(array) or array.dtype.kind not in "biu":
+        return False
+    return not isinstance(array, Array) or array.is_fully_addressable
+
+
+def _is_met(requirement: Requirement, array: Any) -> bool:
+    if not _is_concrete_index(array):
+        return False
+    values = np.asarray(array)
+    if values.dtype == np.bool_:
+        values = np.asarray(np.count_nonzero(values))
+    return requirement.low <= int(values.min()) and int(values.max()) <= requirement.high

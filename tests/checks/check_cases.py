@@ -1,0 +1,49 @@
+"""What the tests of checks share."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+
+import jax_maskops as mo
+from jax_maskops._lowering import routing
+
+RUN_TIME = (jax.errors.JaxRuntimeError, ValueError)
+either_type = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+every_implementation = pytest.mark.parametrize("implementation", [None, "ffi", "xla"])
+
+
+def like(*shape, dtype=np.float32):
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def count_checks(function, *arguments):
+    """The calls that raise or record, in the compiled program."""
+    text = jax.jit(function).lower(*arguments).compile().as_text()
+    return len(re.findall(r'custom_call_target="maskops_\w*(?:check|record)"', text))
+
+
+def error_of(function, *arguments):
+    """The message that running the function raises, or None."""
+    try:
+        jax.block_until_ready(function(*arguments))
+    except (*RUN_TIME, mo.CheckError) as error:
+        return str(error)
+    return None
+
+
+@pytest.fixture
+def host_callback(monkeypatch):
+    """Checks take the route of a platform that has no back end. Yields those that have."""
+    uses_kernel, routed = routing.uses_kernel, []
+
+    def without_checks(name, kernel, site):
+        routed.extend([kernel] * (name == "check"))
+        return name != "check" and uses_kernel(name, kernel, site)
+
+    monkeypatch.setattr(routing, "uses_kernel", without_checks)
+    jax.clear_caches()
+    yield routed
+    jax.clear_caches()

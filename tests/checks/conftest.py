@@ -1,0 +1,1 @@
+from check_cases import host_callback  # noqa: F401
