@@ -72,6 +72,15 @@ def _raises(device: Any) -> bool:
     return False
 
 
+def _records(device: Any) -> bool:
+    x, _, ids = _inputs(device)
+    try:
+        mo.checked(mo.index_select)(x, 0, ids + ROWS - 1)
+    except mo.CheckError as error:
+        return f"index {ROWS + SEGMENTS - 2} is" in str(error)
+    return False
+
+
 def _report(name: str, check: Callable[..., bool], *arguments: Any) -> bool:
     try:
         verdict = "ok" if check(*arguments) else "WRONG"
@@ -84,7 +93,7 @@ def _report(name: str, check: Callable[..., bool], *arguments: Any) -> bool:
 def _check(device: Any) -> bool:
     print(f"\n{device} ({device.device_kind})")
     # The bad index comes first, so the rest shows that the device is still usable.
-    passed = [_report("a bad index raises", _raises, device)]
+    passed = [_report("a bad index raises", _raises, device), _report("checked", _records, device)]
     passed += [_report(name, _agrees, case, device) for name, case in CASES.items()]
     return all(passed)
 

@@ -92,7 +92,9 @@ def _take_slot() -> int:
 
 def _finish(slot: int) -> str | None:
     """Waits for the slot's error. An interruption leaves the slot taken, as work may remain."""
-    for marker in [launch() for launch in _markers(*backends().values())]:
+    with jax.disable_jit(False):
+        markers = [launch() for launch in _markers(*backends().values())]
+    for marker in markers:
         marker.block_until_ready()
     message = take_error(slot)
     with _slots_lock:

@@ -117,7 +117,7 @@ def _is_concrete_index(array: Any) -> bool:
 def _is_met(requirement: Requirement, array: Any) -> bool:
     if not _is_concrete_index(array):
         return False
-    values = np.asarray(array)
+    values = np.asarray(jax.device_get(array))
     if values.dtype == np.bool_:
         values = np.asarray(np.count_nonzero(values))
     return requirement.low <= int(values.min()) and int(values.max()) <= requirement.high

@@ -76,7 +76,7 @@ def _record_by_rows(site: Site, each: Array, record: Callable[[Array], Array]) -
     """
     assert site.mesh is not None
     each = jnp.atleast_1d(jnp.squeeze(each))
-    rows, axes = jnp.max(each, range(1, each.ndim)), site.automatic_axes
+    rows, axes = jnp.max(each, range(1, each.ndim)), site.mesh.auto_axes
     while rows.size % math.prod(site.mesh.shape[axis] for axis in axes):
         axes = axes[:-1]
     on_shard = _on_every_device(site, lambda own: record(own.max()), site.manual_axes, axes)
@@ -85,12 +85,15 @@ def _record_by_rows(site: Site, each: Array, record: Callable[[Array], Array]) -
 
 @dataclasses.dataclass(frozen=True)
 class _Unconstraining(Kernel, name="unconstraining"):
-    """(x) -> x. How the result is split has no influence on how XLA splits x."""
+    """(vector) -> vector. XLA splits the operand without regard to how the result is split."""
 
     implementation: str | None = dataclasses.field(default=None, kw_only=True)
 
     def results(self, x: Any) -> list[Result]:
         return [Result(x.shape, x.dtype)]
+
+    def axes(self, x: Any) -> Axes:
+        return Axes([(0,)], [(0,)])
 
     def lower(self, ctx: Any, *values: Any) -> Any:
         return [sharding.propagated_forward_only(*values)]
@@ -171,9 +174,9 @@ class Check(Kernel, name="check"):
             return report(jnp.maximum(status, shared))
 
         def check(status: Array) -> Array:
-            return (
-                _unless_fine(status, report_in_turn) if site.platform == "cpu" else report(status)
-            )
+            if site.platform != "cpu":  # a GPU runs its program in order
+                return report(status)
+            return _unless_fine(status, report_in_turn)
 
         each = statuses.of_each(ranges, values)
         if self.slot is not None:
@@ -196,9 +199,8 @@ class Check(Kernel, name="check"):
             halves = lax.bitcast_convert_type(status, np.uint32)  # callbacks would narrow an int64
             return io_callback(on_host, Result((), np.bool_), halves)
 
-        status = statuses.worst(
-            statuses.of_each(ranges, values), site.platform, self._together(site)
-        )
+        each = statuses.of_each(ranges, values)
+        status = statuses.worst(each, site.platform, self._together(site))
         # Over every axis, even manual ones, or JAX 0.10 takes the callback to be partitioned.
         return [_on_every_device(site, lambda own: _unless_fine(own, report), frozenset())(status)]
 

@@ -48,12 +48,22 @@ INNER = [jax.jit, jax.checkpoint, scanned, with_custom_vjp, with_custom_jvp, bes
 INNER += [lambda function: jax.jit(scanned(jax.checkpoint(function)))]
 
 
-def race_with_a_collective(rounds):
-    """The ids are replicated, so nothing makes the gradient's collectives wait for the check."""
+def race_with_a_collective(sorts):
+    """The ids are replicated, so the values' all-gather does not depend on the check.
+
+    The sorts delay it, which changes the thread that XLA gives it to.
+    """
+
+    @jax.jit
+    def step(arrays, ids):
+        x, values = arrays
+        for _ in range(sorts):
+            values = jnp.sort(values * 2, 1)
+        return jax.grad(lambda p: jnp.sin(mo.at(p[0])[ids, ::-1].set(p[1])).sum())((x, values))
+
     arrays = jax.device_put((np.ones((300, 24)), np.ones((12, 24))), P("p"))
-    step = jax.jit(jax.grad(lambda p, i: jnp.sin(mo.at(p[0])[i, ::-1].set(p[1])).sum()))
     good, bad = jax.device_put((np.arange(12), np.arange(12) + 295), P())
-    for _ in range(rounds):
+    for _ in range(1000):
         assert "index 306 is out of range" in error_of(step, arrays, bad)
     assert error_of(step, arrays, good) is None
 
@@ -78,7 +88,8 @@ def main():
     jax.config.update("jax_num_cpu_devices", 4)
     for kind in (AxisType.Auto, AxisType.Explicit):
         jax.set_mesh(jax.make_mesh((4,), ("p",), (kind,)))
-        race_with_a_collective(1000)
+        for sorts in range(4):
+            race_with_a_collective(sorts)
     for wrap in INNER:
         inside_shard_map(wrap, gradient=False)
         inside_shard_map(wrap, gradient=True)

@@ -11,12 +11,17 @@ from check_cases import error_of, every_implementation
 from jax import P, lax
 
 import jax_maskops as mo
+from jax_maskops._ops.checked import _markers
 
 X = np.array([1.0, 2.0, 3.0], np.float32)
 
 
 def read(ids):
     return mo.index_select(X, 0, ids)
+
+
+def read_step(carry, ids):
+    return carry, read(ids)
 
 
 def failure(function, *arguments):
@@ -73,6 +78,40 @@ def test_the_same_function_still_fails_outside():
     assert failure(jitted, np.array([3])).result.tolist() == [0]
     assert "OUT_OF_RANGE" in error_of(jitted, np.array([3]))
     assert mo.checked(jitted)(np.array([2])).tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda ids: jax.checkpoint(read)(ids),
+        lambda ids: lax.scan(read_step, None, ids[None])[1],
+        lambda ids: lax.switch(ids[0], [read, read], ids),
+        lambda ids: jax.pmap(read)(ids[None]),
+    ],
+    ids=["checkpoint", "scan", "switch", "pmap"],
+)
+def test_what_jax_has_traced_outside_is_traced_again(wrap):
+    for _ in range(2):
+        assert "OUT_OF_RANGE" in error_of(wrap, np.array([3]))
+        assert not failure(wrap, np.array([3])).result.any()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        jax.disable_jit,
+        lambda: jax.enable_x64(True),
+        lambda: jax.transfer_guard("disallow"),
+        lambda: jax.default_device(jax.devices()[2]),
+        lambda: jax.set_mesh(jax.make_mesh((2,), ("p",))),
+    ],
+    ids=["disable_jit", "x64", "transfer_guard", "default_device", "mesh"],
+)
+def test_its_first_call_under_other_settings(setting):
+    _markers.cache_clear()
+    with setting():
+        ids = jax.device_put(np.array([0, 3]))
+        assert "index 3" in str(failure(jax.jit(lambda ids: mo.gather(ids, 0, ids)), ids))
 
 
 def test_the_first_error_is_kept():

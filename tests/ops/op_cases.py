@@ -264,9 +264,10 @@ class Draw:
         return (data, self.index(edges, len(data)), self.index(edges, count), count), weights
 
 
+FUNCTIONS = [name for name in mo.__all__ if name not in ("options", "checked", "CheckError")]
 # Every function, with each of its reductions.
 VARIANTS = [
-    *((name, None) for name in mo.__all__ if not name.endswith(("_", "reduce")) and name != "at"),
+    *((name, None) for name in FUNCTIONS if not name.endswith(("_", "reduce")) and name != "at"),
     *((name, reduce) for name in ("scatter_reduce", "index_reduce") for reduce in REDUCTIONS),
     *(("put_along_axis", reduce) for reduce in ("add", "mul", "mean", "amax")),
     ("scatter", "multiply"),

@@ -13,7 +13,8 @@ IMPLEMENTATIONS = pytest.mark.parametrize("implementation", ["ffi", "xla"])
 
 
 def test_the_table_covers_the_public_functions():
-    assert {case.function for case in CASES} == set(mo.__all__)
+    not_operations = {"options", "checked", "CheckError"}
+    assert {case.function for case in CASES} == set(mo.__all__) - not_operations
 
 
 def along_directions(case):

@@ -8,6 +8,20 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import AxisType
 from transformation_cases import assert_close, named, raises_bad_input
 
+import jax_maskops as mo
+
+
+def assert_only_the_owner_of_a_bad_index_raises_under_checked(mesh):
+    where = jax.NamedSharding(mesh, jax.P("p"))
+    ids = jax.make_array_from_callback((4,), where, np.int32([0, 1, 1, 9]).__getitem__)
+    totals, raised = [], False
+    try:
+        mo.checked(lambda: totals.append(mo.segment_sum(ids, ids, 2)))()
+    except mo.CheckError:
+        raised = True
+    assert raised == (jax.process_index() == 1)
+    assert np.asarray(totals[0]).tolist() == [0, 2]
+
 
 def main(port, process):
     jax.config.update("jax_num_cpu_devices", 2)
@@ -37,6 +51,7 @@ def main(port, process):
                 jax.block_until_ready(function(*placed(case, "drop")))
             found = process_allgather(function(*placed(case, "raise")), tiled=True)
             assert_close(found, jax.tree.map(np.asarray, case.expected(*case.inputs())))
+        assert_only_the_owner_of_a_bad_index_raises_under_checked(mesh)
     print(f"process {jax.process_index()} of {jax.process_count()} agrees")
 
 
