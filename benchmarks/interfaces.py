@@ -55,9 +55,9 @@ def _transformed(function: Function, interface: str) -> Function:
     return jax.vmap(function) if interface == "vmap" else ways.get(interface, function)
 
 
-def compiled(function: Function, interface: str) -> Any:
+def compiled(function: Function, interface: str, **options: Any) -> Any:
     donated = (0,) if interface in IN_PLACE else ()
-    return jax.jit(_transformed(function, interface), donate_argnums=donated)
+    return jax.jit(_transformed(function, interface), donate_argnums=donated, **options)
 
 
 def our_runner(problem: Problem, interface: str, arrays: list[jax.Array], mode: str) -> Runner:
@@ -98,7 +98,7 @@ def jax_runner(function: Function, interface: str, arrays: list[jax.Array]) -> R
     return step
 
 
-def torch_runner(problem: Problem, interface: str, arrays: list[np.ndarray]) -> Runner | None:
+def torch_runner(problem: Problem, interface: str, arrays: list[np.ndarray], waits: bool = True) -> Runner | None:
     """torch takes part, if it is installed, wherever it has the same kind of call."""
     if interface not in ("jit", "eager", "grad") or not importlib.util.find_spec("torch"):
         return None
@@ -116,7 +116,7 @@ def torch_runner(problem: Problem, interface: str, arrays: list[np.ndarray]) -> 
         return None
     tensors = [tensor(*pair) for pair in enumerate(arrays)]
     call = functools.partial(problem.torch, torch)
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait = torch.cuda.synchronize if waits and device == "cuda" else lambda: None
     if interface != "grad":
         return lambda: (call(*tensors), wait())[0]
     cotangent = tensors.pop()

@@ -25,22 +25,22 @@ HEADER = (
 )
 
 
-def _duration(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
     return f"{seconds * 1e6:.3g} us" if seconds < 995e-6 else f"{seconds * 1e3:.4g} ms"
 
 
-def _ratio(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio:.2f}x"
+def ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}x"
 
 
 def against_plain(result: Result) -> float | None:
     return result.plain and result.plain / result.ours
 
 
-def loses(plain: float | None, ours: float, ratio: float = _LEVEL) -> bool:
-    return plain is not None and plain / ours < ratio
+def loses(plain: float | None, ours: float, level: float = _LEVEL) -> bool:
+    return plain is not None and plain / ours < level
 
 
 def row(result: Result) -> str:
@@ -48,9 +48,9 @@ def row(result: Result) -> str:
     missed = result.target and result.speedup and result.speedup < result.target
     cells = [
         result.name,
-        *map(_duration, times),
-        _ratio(against_plain(result)),
-        _ratio(result.speedup),
+        *map(duration, times),
+        ratio(against_plain(result)),
+        ratio(result.speedup),
         f"{result.target}x{', missed' if missed else ''}" if result.target else "-",
         f"{result.compile_time * 1e3:.0f} ms",
         f"{result.peak_memory / 2**20:.1f} MB",
@@ -60,8 +60,8 @@ def row(result: Result) -> str:
 
 def summary(results: Sequence[Result]) -> str:
     def mean(ratios: Sequence[float | None]) -> str:
-        known = [ratio for ratio in ratios if ratio and ratio < _OUTLIER]
-        return _ratio(statistics.geometric_mean(known) if known else None)
+        known = [value for value in ratios if value and value < _OUTLIER]
+        return ratio(statistics.geometric_mean(known) if known else None)
 
     torch = getattr(sys.modules.get("torch"), "__version__", "absent")
 
@@ -73,12 +73,12 @@ def summary(results: Sequence[Result]) -> str:
     return (
         f"Geometric means, without ratios over {_OUTLIER}x:\n"
         + means(f"all {len(results)} cases", results)
-        + means(f"the {len(large)} with a floor of {_duration(_DISPATCH)} or more", large)
+        + means(f"the {len(large)} with a floor of {duration(_DISPATCH)} or more", large)
         + f"\nBelow {_LEVEL}x of plain JAX: {sum(loses(r.plain, r.ours) for r in results)} cases, "
         f"or {sum(loses(r.plain, r.unchecked) for r in results)} without the bounds check.\n"
         + f"\njax {jax.__version__}, torch {torch}, {jax.devices()[0].device_kind} "
         f"({platform.machine()}, {_cpu.level()}), huge pages: {huge_page_mode()}, "
-        f"copy bandwidth {copy_bandwidth() / 1e9:.0f} GB/s, dispatch {_duration(dispatch_time())}."
+        f"copy bandwidth {copy_bandwidth() / 1e9:.0f} GB/s, dispatch {duration(dispatch_time())}."
     )
 
 

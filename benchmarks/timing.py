@@ -98,7 +98,7 @@ def _peak_memory(runner: Runner) -> int | None:
     return high_water_mark() - before
 
 
-def _samples(result: Any) -> list[np.ndarray]:
+def samples(result: Any) -> list[np.ndarray]:
     """Up to about 100k evenly spread elements of each array."""
     found = []
     for leaf in jax.tree.leaves(result):
@@ -110,7 +110,7 @@ def _samples(result: Any) -> list[np.ndarray]:
     return found
 
 
-def _agree(ours: list[np.ndarray], theirs: list[np.ndarray], tolerance: float) -> bool:
+def agree(ours: list[np.ndarray], theirs: list[np.ndarray], tolerance: float) -> bool:
     def close(a: np.ndarray, b: np.ndarray) -> bool:
         scale = np.abs(a[np.isfinite(a)]).max(initial=0)
         return a.shape == b.shape and np.allclose(a, b, 0, tolerance * scale, equal_nan=True)
@@ -134,12 +134,12 @@ def measure(name: str, problem: Problem, interface: str, seconds: float) -> Resu
         peers[f"plain {number}"] = interfaces.jax_runner(function, interface, arrays)
 
     runners["drop"]()
-    expected = _samples(runners["ours"]())
+    expected = samples(runners["ours"]())
     peak = _peak_memory(runners["ours"])
     tolerance = 3e-2 if host[0].itemsize == 2 else 2e-3
     for peer, runner in peers.items():
         try:
-            if runner and _agree(expected, _samples(runner()), tolerance):
+            if runner and agree(expected, samples(runner()), tolerance):
                 runners[peer] = runner
         except (NotImplementedError, RuntimeError, TypeError, IndexError, ValueError):
             continue  # such as a gradient, a dtype or a negative step that the peer lacks

@@ -13,7 +13,7 @@ import numpy as np
 
 import jax_maskops as mo
 from jax_maskops import _cpu
-from jax_maskops._lowering.backends import BACKENDS, CUDA_INSTALL
+from jax_maskops._lowering.backends import BACKENDS, cuda_obstacle, local_devices
 
 ROWS, WIDTH, SEGMENTS = 3001, 24, 7  # several blocks of work, and long segments
 
@@ -99,10 +99,7 @@ def _check(device: Any) -> bool:
 
 
 def _one_device_of_each_kind(platform_name: str) -> list[Any]:
-    try:
-        devices = jax.local_devices(backend=platform_name)
-    except RuntimeError:  # JAX has no such back end here
-        return []
+    devices = local_devices(platform_name)
     return list({device.device_kind: device for device in reversed(devices)}.values())
 
 
@@ -114,13 +111,15 @@ def main() -> int:
     )
     print(f"JAX's default back end: {jax.default_backend()}")
     print(f"CPU kernels: {_cpu.level()} (available: {', '.join(_cpu.levels())})")
-    if "cuda" in BACKENDS:
-        major, minor = divmod(BACKENDS["cuda"].module.runtime_version // 10, 100)
-        unused = "" if _one_device_of_each_kind("cuda") else "; unchecked, as JAX sees no GPU"
-        print(f"CUDA kernels: built with CUDA {major}.{minor}{unused}")
+    if obstacle := cuda_obstacle():
+        print(f"CUDA kernels: {obstacle}")
     else:
-        print(f"CUDA kernels: not built; `{CUDA_INSTALL}` builds them")
-    passed = [_check(device) for name in BACKENDS for device in _one_device_of_each_kind(name)]
+        major, minor = divmod(BACKENDS["cuda"].module.runtime_version // 10, 100)
+        unused = "" if local_devices("cuda") else "; unchecked, as JAX sees no GPU"
+        print(f"CUDA kernels: built with CUDA {major}.{minor}{unused}")
+    names = ["cpu"] if obstacle else BACKENDS
+    passed = [_check(device) for name in names for device in _one_device_of_each_kind(name)]
+    passed.append(not obstacle or "cuda" not in BACKENDS)  # built, but of no use here
     return 0 if all(passed) else 1
 
 

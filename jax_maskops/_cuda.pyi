@@ -1,5 +1,11 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 handlers: dict[str, object]
-workspaces: dict[str, Callable[..., int]]
+initialize: object
+rehearsals: dict[str, Callable[..., tuple[int, Any]]]
 runtime_version: int
+slots: int
+
+def obstacle(ordinals: Sequence[int]) -> str | None: ...
+def take_error(slot: int) -> str | None: ...

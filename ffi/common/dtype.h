@@ -26,6 +26,10 @@ enum class DType {
   kC128,
 };
 
+MASKOPS_HOST_INLINE bool is_integer(DType dtype) {
+  return dtype > DType::kBool && dtype < DType::kFloat8;
+}
+
 template <class T>
 struct Tag {
   using type = T;

@@ -19,6 +19,24 @@ struct xla::ffi::AttrDecoding<const XLA_FFI_Attrs*> {
 
 namespace maskops {
 
+// An exception that reached XLA would lose its message.
+template <class Run>
+xla::ffi::Error caught(Run run) {
+  namespace ffi = xla::ffi;
+  try {
+    run();
+    return ffi::Error::Success();
+  } catch (const std::out_of_range& error) {
+    return {ffi::ErrorCode::kOutOfRange, error.what()};
+  } catch (const std::invalid_argument& error) {
+    return ffi::Error::InvalidArgument(std::string("jax_maskops: ") + error.what());
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted, "jax_maskops: out of memory"};
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(std::string("jax_maskops: ") + error.what());
+  }
+}
+
 // An XLA handler for kKernel(call, context), where Context is decoded by the FFI (a thread pool, a
 // stream) and converted to the kernel's parameter type.
 template <class Context, auto kKernel, uint32_t kTraits = 0>
@@ -33,19 +51,7 @@ XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
           .To(
               [](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
                  const XLA_FFI_Attrs* attributes) -> ffi::Error {
-                // An exception that reached XLA would lose its message.
-                try {
-                  kKernel(Call(operands, results, *attributes), context);
-                  return ffi::Error::Success();
-                } catch (const std::out_of_range& error) {
-                  return {ffi::ErrorCode::kOutOfRange, error.what()};
-                } catch (const std::invalid_argument& error) {
-                  return ffi::Error::InvalidArgument(std::string("jax_maskops: ") + error.what());
-                } catch (const std::bad_alloc&) {
-                  return {ffi::ErrorCode::kResourceExhausted, "jax_maskops: out of memory"};
-                } catch (const std::exception& error) {
-                  return ffi::Error::Internal(std::string("jax_maskops: ") + error.what());
-                }
+                return caught([&] { kKernel(Call(operands, results, *attributes), context); });
               },
               {ffi::Traits(kTraits)})
           .release();

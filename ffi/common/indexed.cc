@@ -41,8 +41,7 @@ Indexed decode(const Call& call, size_t first_index, const Array& x, const Array
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     if (axes[axis] < 0) {
       const Array index = call.operand(first_index + result.indices.size());
-      require(index.dtype > DType::kBool && index.dtype < DType::kFloat8,
-              "indices must be integers");
+      require(is_integer(index.dtype), "indices must be integers");
       require(index.broadcasts_to(shape), "an index does not match the update space");
       result.indices.push_back({index, x_shape[axis], x.stride(axis)});
       continue;
@@ -53,7 +52,9 @@ Indexed decode(const Call& call, size_t first_index, const Array& x, const Array
             "a window leaves x");
     if (!empty) origin += starts[axis] * x.stride(axis);
   }
-  require(call.operand_count() == first_index + result.indices.size(), "too many index arrays");
+  // On CUDA, the results of a sort may follow the indices.
+  const size_t end = call.has("sorted") ? call.integer("sorted") : call.operand_count();
+  require(end == first_index + result.indices.size(), "too many index arrays");
 
   result.space = Space(Indexed::kIndex + int(result.indices.size()));
   result.space.origin(Indexed::kTarget) = origin;
@@ -169,6 +170,12 @@ OtherFactorsProblem::OtherFactorsProblem(const Call& call)
           "the updates and the result must fill the update space");
   require(updates.dtype == out.dtype && out.dtype >= DType::kF32,
           "expected one inexact dtype of 32 bits or more");
+}
+
+IndicesProblem::IndicesProblem(const Call& call, DType dtype)
+    : out(call.result(0)), indexed(decode(call, 0, Array{.shape = call.integers("x_shape")}, out)) {
+  require(out.has_shape(call.integers("shape")) && out.dtype == dtype,
+          "the result must fill the update space, in the kernel's dtype");
 }
 
 SoftmaxProblem::SoftmaxProblem(const Call& call, size_t arrays)

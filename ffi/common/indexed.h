@@ -88,6 +88,15 @@ struct OtherFactorsProblem {
   Indexed indexed;
 };
 
+// (indices...) -> out, one value of a fixed dtype for each update. There is no token, so that calls
+// on the same indices are equal.
+struct IndicesProblem {
+  IndicesProblem(const Call& call, DType dtype);
+
+  Array out;
+  Indexed indexed;
+};
+
 // (token, values, indices...) -> out: the softmax of the values that share a target; and
 // (token, values, weights, indices...) -> out: the gradient of a softmax that gave `weights`, for
 // the cotangent `values`. All are f32 and fill the update space.

@@ -12,38 +12,39 @@ void succeed(cudaError_t status, const char* action) {
                            cudaGetErrorString(status));
 }
 
-Device::Device(const Call& call, cudaStream_t stream) : call_(&call), stream_(stream) {
-  int ordinal = 0;
-  succeed(cudaGetDevice(&ordinal), "finding the device");
-  succeed(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, ordinal),
-          "counting multiprocessors");
+std::array<Array, 3> Device::sorted(Sort sort) {
+  needs_.sort = std::move(sort);
+  if (rehearses()) return {};
+  const int64_t first = call_->integer("sorted");
+  return {call_->operand(first), call_->operand(first + 1), call_->operand(first + 2)};
+}
+
+void Device::enqueued(cudaError_t status, const char* action) {
+  succeed(status, action);
+  has_enqueued_ = true;
 }
 
 void* Device::reserve_bytes(int64_t bytes) {
   constexpr int64_t kAlignment = 256;
   if (bytes == 0) return nullptr;
-  const int64_t begin = ceil_div(reserved_, kAlignment) * kAlignment;
-  reserved_ = begin + bytes;
+  const int64_t begin = ceil_div(needs_.workspace, kAlignment) * kAlignment;
+  needs_.workspace = begin + bytes;
   if (rehearses()) return nullptr;
   const Array workspace = call_->result(call_->integer("workspace"));
-  require(reserved_ <= workspace.size * workspace.item, "the workspace is too small");
+  require(needs_.workspace <= workspace.size * workspace.item, "the workspace is too small");
   return workspace.data + begin;
 }
 
 void Device::set_bytes(void* to, int value, int64_t bytes) {
   if (rehearses() || bytes == 0) return;
-  succeed(cudaMemsetAsync(to, value, bytes, stream_), "setting memory");
+  enqueued(cudaMemsetAsync(to, value, bytes, stream_), "setting memory");
 }
 
 void Device::copy(void* to, const void* from, int64_t bytes) {
   if (rehearses() || bytes == 0) return;
-  succeed(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "copying memory");
+  enqueued(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "copying memory");
 }
 
-void Device::fetch(void* host, const void* from, int64_t bytes) {
-  if (rehearses() || bytes == 0) return;
-  succeed(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, stream_), "reading a status");
-  succeed(cudaStreamSynchronize(stream_), "waiting for a status");
-}
+void Device::wait() { succeed(cudaStreamSynchronize(stream_), "waiting for a check"); }
 
 }  // namespace maskops::cuda

@@ -8,7 +8,13 @@
 
 #include <cuda_runtime.h>
 
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+
 #include "common/call.h"
+#include "cuda/card.h"
 
 namespace maskops::cuda {
 
@@ -17,16 +23,35 @@ inline constexpr int kBlock = 256;  // threads in every block
 // Throws std::runtime_error unless the status is a success.
 void succeed(cudaError_t status, const char* action);
 
+// A call of `order` (partition.h) on a kernel's last operands, whose results follow them.
+struct Sort {
+  size_t indices;                // how many operands it reads
+  std::array<int64_t, 3> sizes;  // of its results
+  bool wide;                     // they are int64, not int32
+  std::map<std::string, std::vector<int64_t>> attributes;
+};
+
+// What a rehearsal finds that a call needs.
+struct Needs {
+  int64_t workspace = 0;  // bytes
+  std::optional<Sort> sort;
+};
+
 class Device {
  public:
   Device() = default;  // a rehearsal
-  // The attribute `workspace` is the position of that result.
-  Device(const Call& call, cudaStream_t stream);
+  // The attribute `workspace` is the position of that result, and `sorted` of a sort's first.
+  Device(const Call& call, cudaStream_t stream)
+      : call_(&call), stream_(stream), card_(&Card::current()) {}
 
   bool rehearses() const { return call_ == nullptr; }
   cudaStream_t stream() const { return stream_; }
-  int64_t multiprocessors() const { return multiprocessors_; }
-  int64_t reserved() const { return reserved_; }
+  Card& card() const { return *card_; }
+  const Needs& needs() const { return needs_; }
+  bool has_enqueued() const { return has_enqueued_; }
+
+  // The results of a sort. In a rehearsal they are empty.
+  std::array<Array, 3> sorted(Sort sort);
 
   // Uninitialised memory that lasts until the call's work is done.
   template <class T>
@@ -36,8 +61,8 @@ class Device {
 
   void set_bytes(void* to, int value, int64_t bytes);
   void copy(void* to, const void* from, int64_t bytes);
-  // Waits for the stream, which a handler in a CUDA graph must not do.
-  void fetch(void* host, const void* from, int64_t bytes);
+  // For the stream, which a handler in a CUDA graph must not do.
+  void wait();
 
   // Starts at most `blocks` blocks, so the kernel must loop over its work (threads.h).
   template <class... Parameters>
@@ -45,10 +70,11 @@ class Device {
                      std::type_identity_t<Parameters>... arguments) {
     if (rehearses() || blocks == 0) return;
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(unsigned(std::min(blocks, kBlocksPerMultiprocessor * multiprocessors_)));
+    const int64_t most = kBlocksPerMultiprocessor * card_->multiprocessors();
+    config.gridDim = dim3(unsigned(std::min(blocks, most)));
     config.blockDim = dim3(kBlock);
     config.stream = stream_;
-    succeed(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+    enqueued(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
   }
 
   template <class... Parameters>
@@ -62,11 +88,13 @@ class Device {
   static constexpr int64_t kBlocksPerMultiprocessor = 64;
 
   void* reserve_bytes(int64_t bytes);
+  void enqueued(cudaError_t status, const char* action);
 
   const Call* call_ = nullptr;
   cudaStream_t stream_ = nullptr;
-  int multiprocessors_ = 1;
-  int64_t reserved_ = 0;
+  Card* card_ = nullptr;
+  Needs needs_;
+  bool has_enqueued_ = false;
 };
 
 }  // namespace maskops::cuda

@@ -4,6 +4,7 @@
 #include "common/graph.h"
 #include "cuda/destination.h"
 #include "cuda/kernels.h"
+#include "cuda/tiles.h"
 
 namespace maskops::cuda {
 namespace {
@@ -47,27 +48,36 @@ End sender_end(const Graph& g, const Space& edges, Device& device) {
   return {g.senders, kSenders, g.sender_ids, kSenderIds, g.sender_count, edges, device};
 }
 
-// Leaves (tree.h) that are each edge's weight times its sender's row, or zeros without a sender.
+// A source (sources.h) of each edge's weight times its sender's row.
 template <class P, class Value = Arithmetic<typename P::Element>>
 struct Messages {
   static constexpr int kSize = P::kSize;
   struct Located {
-    int64_t id, offset;
-    Value weight;
+    int64_t row, weights;  // the row is kDropped without a sender
   };
   struct Loaded {
     P row;
     Value weight;
   };
 
-  MASKOPS_DEVICE Located locate(int64_t edge, int64_t pack) const {
-    const int64_t column = pack * kSize;
-    return {senders.id(edge), senders.starts(edge) + column,
-            weights[weight_offsets(edge) + head_of(column) * head_step]};
+  Messages(const Graph& graph, const Space& edges, Device& device)
+      : weights(reinterpret_cast<const Value*>(graph.edge_values.data)),
+        row(graph.heads * graph.width),
+        head_step(graph.edge_values.stride(graph.edge_values.shape.size() - 1)),
+        head_of(graph.width),
+        weight_offsets(edges, kEdgeValues, device),
+        senders(sender_end(graph, edges, device)) {}
+
+  MASKOPS_DEVICE Located locate(int64_t edge) const {
+    const int64_t id = senders.id(edge);
+    return {senders.names_node(id) ? senders.starts(edge) + id * row : kDropped,
+            weight_offsets(edge)};
   }
-  MASKOPS_DEVICE Loaded load(const Located& at) const {
-    if (!senders.names_node(at.id)) return {};
-    return {P::load(senders.nodes, at.offset + at.id * row), at.weight};
+  MASKOPS_DEVICE bool present(const Located& at) const { return at.row != kDropped; }
+  MASKOPS_DEVICE Loaded load(const Located& at, int64_t pack) const {
+    const int64_t column = pack * kSize;
+    return {P::load(senders.nodes, at.row + column),
+            weights[at.weights + head_of(column) * head_step]};
   }
   MASKOPS_DEVICE Value value(const Loaded& loaded, int lane) const {
     return loaded.weight * convert<Value>(loaded.row.lanes[lane]);
@@ -143,9 +153,36 @@ bool has_packed_heads(const Graph& g) {
   return alignment_of(g.width * g.senders.item, g.senders.data, g.receivers.data) == kWidest;
 }
 
+void propagate_by_tiles(const Graph& graph, const Space& edges, const Rows& rows, Device& device) {
+  using F = Sum<float, float>;
+  const Array& out = graph.receivers;
+  device.set_bytes(out.data, 0, out.size * out.item);
+  visit_atomic_pack<F, float>(has_packed_heads(graph), [&]<class P>(Tag<P>) {
+    reduce_by_tiles<F>(out.data, rows, Messages<P>(graph, edges, device), device);
+  });
+}
+
+void propagate_sorted(const Graph& graph, const Space& edges, const Rows& rows, Device& device) {
+  const Array& out = graph.receivers;
+  const Cells numbering(rows.entries, false);
+  const Partition partition(numbering, device);
+  if (!partition.by_cell) device.set_bytes(out.data, 0, out.size * out.item);
+  const Offsets offsets(numbering.offsets, 0, device);
+  visit_inexact(out.dtype, [&]<class T>(Tag<T>) {
+    visit_row_pack<T>(has_packed_heads(graph), [&]<class P>(Tag<P>) {
+      const Destination<Sum<T>, P> destination = {.out = out.data,
+                                                  .dtype = out.dtype,
+                                                  .writes_untouched = partition.by_cell,
+                                                  .offsets = offsets};
+      reduce_segments<Sum<T>>(partition, Messages<P>(graph, edges, device), rows.width / P::kSize,
+                              destination, device);
+    });
+  });
+}
+
 }  // namespace
 
-// A sorted row sum by receiver, whose leaves look each row up by the edge's sender.
+// A row sum by receiver, whose source looks each row up by the edge's sender.
 void propagate(const Call& call, Device& device) {
   const PropagateProblem p(call);
   const Array& out = p.receivers;
@@ -153,30 +190,10 @@ void propagate(const Call& call, Device& device) {
   if (p.edges == 0) return device.set_bytes(out.data, 0, out.size * out.item);
 
   const Space edges = edge_space(p);
-  const Cells numbering(by_receiver(p, edges), false);
-  const Partition partition(numbering, device);
-  const Segments segments(partition, device);
-  if (!segments.by_cell) device.set_bytes(out.data, 0, out.size * out.item);
-  const Offsets offsets(numbering.offsets, 0, device), weights(edges, kEdgeValues, device);
-  const End senders = sender_end(p, edges, device);
-  const int64_t row = p.heads * p.width;
-  const int64_t head_step = p.edge_values.stride(p.edge_values.shape.size() - 1);
-
-  visit_inexact(out.dtype, [&]<class T>(Tag<T>) {
-    visit_row_pack<T>(has_packed_heads(p), [&]<class P>(Tag<P>) {
-      const Messages<P> messages = {reinterpret_cast<const Arithmetic<T>*>(p.edge_values.data),
-                                    row,
-                                    head_step,
-                                    Divider(p.width),
-                                    weights,
-                                    senders};
-      const Destination<Sum<T>, P> destination = {.out = out.data,
-                                                  .dtype = out.dtype,
-                                                  .writes_untouched = segments.by_cell,
-                                                  .offsets = offsets};
-      reduce_segments<Sum<T>>(partition, segments, messages, row / P::kSize, destination, device);
-    });
-  });
+  const Rows rows(by_receiver(p, edges), p.heads * p.width);
+  const bool by_tiles = out.dtype == DType::kF32 && !call.flag("deterministic") &&
+                        most_atomics(rows.entries) <= kMostRoundings;
+  (by_tiles ? propagate_by_tiles : propagate_sorted)(p, edges, rows, device);
 }
 
 void edge_dot(const Call& call, Device& device) {

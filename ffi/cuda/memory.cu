@@ -36,4 +36,8 @@ void set_all(void* data, int64_t item, int64_t count, uint64_t bits, Device& dev
   repeat_all(data, item, count, nullptr, {bits, 0}, device);
 }
 
+void enqueue_something(Device& device) {
+  if (!device.has_enqueued()) device.launch_blocks(do_nothing, 1);
+}
+
 }  // namespace maskops::cuda

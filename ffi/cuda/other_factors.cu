@@ -35,9 +35,10 @@ MASKOPS_KERNEL sweep(T* out, Grid grid, MASKOPS_CONSTANT Products<T> tree) {
       for (int64_t at = first; at >= begin && at < end; at += step) {
         if (sorted.keys[at] != cell) product = Prod<T>::identity();
         cell = sorted.keys[at];
-        const int64_t offset = tree.leaves.locate(sorted.order[at], column);
+        const int64_t row = tree.leaves.locate(sorted.order[at]);
+        const int64_t offset = row + column * tree.leaves.step;
         out[offset] = cell == sorted.cells ? T{} : backwards ? out[offset] * product : product;
-        product = product * tree.leaves.load(offset).lanes[0];
+        product = product * tree.leaves.load(row, column).lanes[0];
       }
     }
   }
@@ -57,7 +58,7 @@ void other_factors(const Call& call, Device& device) {
     if constexpr (!kIsHalf<T>) {
       const UpdateRows<Pack<T, 1>> leaves = {p.updates.data, p.out.dtype, rows.source_step,
                                              sources};
-      const auto tree = grow_tree<Prod<T>>(partition, {}, leaves, rows.width, NoFinish{}, device);
+      const auto tree = grow_tree<Prod<T>>(partition, leaves, rows.width, NoFinish{}, device);
       device.launch(sweep<T>, grid.points, reinterpret_cast<T*>(p.out.data), grid, tree);
     }
   });

@@ -1,4 +1,7 @@
 // A scatter's entries, sorted by cell and within a cell by their own order.
+//
+// The sort is a call of its own, `order`, which reads nothing but the indices. So XLA runs it once
+// for all the calls on the same ids.
 #pragma once
 
 #include "cuda/sort.h"
@@ -12,7 +15,14 @@ struct Segment {
 };
 
 struct Partition {
+  // Takes the results of `order`, which a rehearsal asks for.
   Partition(const Cells& numbering, Device& device);
+  // Without its arrays.
+  Partition(const Indexed& numbered, int64_t cells);
+
+  bool is_wide() const { return std::max(entries, cells) > INT32_MAX; }
+  std::array<int64_t, 3> sizes() const;  // of keys, order and starts
+  void take(const std::array<Array, 3>& arrays);
 
   // The first position from `low` on whose cell is at least `cell`, or else `high`.
   MASKOPS_DEVICE int64_t search(int64_t cell, int64_t low, int64_t high) const {
@@ -35,28 +45,22 @@ struct Partition {
     return search(cell + 1, position + leap / 2 + 1, smaller(position + leap, entries));
   }
 
-  int64_t entries, cells;
-  int64_t longest;  // a bound on a segment's length
-  Numbers keys;     // the cell at each position; dropped entries come last, with `cells`
-  Numbers order;    // the entry at each position
-};
-
-// Hands out a partition's segments: one slot for each cell where there are few cells, and otherwise
-// one for each position, so that the cost never follows the size of x. A slot may be empty.
-struct Segments {
-  Segments() = default;
-  Segments(const Partition& partition, Device& device);
-
-  MASKOPS_DEVICE Segment operator()(const Partition& partition, int64_t slot) const {
+  // Segments are handed out by slot: one for each cell where there are few cells, and otherwise one
+  // for each position, so that the cost never follows the size of x. A slot may be empty.
+  int64_t slots() const { return by_cell ? cells : entries; }
+  MASKOPS_DEVICE Segment segment(int64_t slot) const {
     if (by_cell) return {slot, starts[slot], starts[slot + 1]};
-    const int64_t cell = partition.keys[slot];
-    const bool first = cell < partition.cells && (slot == 0 || partition.keys[slot - 1] != cell);
-    return {cell, slot, first ? partition.end_of(slot) : slot};
+    const int64_t cell = keys[slot];
+    const bool first = cell < cells && (slot == 0 || keys[slot - 1] != cell);
+    return {cell, slot, first ? end_of(slot) : slot};
   }
 
-  bool by_cell = false;
-  int64_t slots = 0;
-  Numbers starts;
+  int64_t entries, cells;
+  int64_t longest;  // a bound on a segment's length
+  bool by_cell;
+  Numbers keys;    // the cell at each position; dropped entries come last, with `cells`
+  Numbers order;   // the entry at each position
+  Numbers starts;  // each cell's first position, if by_cell
 };
 
 }  // namespace maskops::cuda

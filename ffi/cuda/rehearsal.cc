@@ -28,10 +28,10 @@ DescribedCall::Buffers described(Buffers& buffers) {
 
 }  // namespace
 
-int64_t workspace_bytes(Kernel kernel, Buffers operands, Buffers results, Attributes attributes) {
+Needs rehearse(Kernel kernel, Buffers operands, Buffers results, Attributes attributes) {
   Device rehearsal;
   kernel(DescribedCall(described(operands), described(results), attributes).call(), rehearsal);
-  return rehearsal.reserved();
+  return rehearsal.needs();
 }
 
 }  // namespace maskops::cuda

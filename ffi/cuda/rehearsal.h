@@ -1,4 +1,4 @@
-// Sizes a kernel's workspace without a device, by rehearsing its host code (device.h).
+// Finds what a call needs without a device, by rehearsing its host code (device.h).
 #pragma once
 
 #include <string>
@@ -13,6 +13,6 @@ namespace maskops::cuda {
 using Kernel = void (*)(const Call&, Device&);
 using Buffers = std::vector<std::pair<std::string, std::vector<int64_t>>>;  // NumPy dtype, shape
 
-int64_t workspace_bytes(Kernel kernel, Buffers operands, Buffers results, Attributes attributes);
+Needs rehearse(Kernel kernel, Buffers operands, Buffers results, Attributes attributes);
 
 }  // namespace maskops::cuda

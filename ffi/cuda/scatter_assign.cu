@@ -1,27 +1,24 @@
 // Overwriting. Only the last entry for each target writes, so no two threads write one element.
 //
-// Winners are found by comparing the entries with each other where they are few, by an atomic
-// maximum of their numbers where the cells are few, and otherwise by sorting.
-#include "cuda/partition.h"
+// Winners are found by comparing the entries with each other where they are few, and otherwise by
+// an election in a hash table.
+#include "cuda/election.h"
 #include "cuda/scatter.h"
 
 namespace maskops::cuda {
 namespace {
 
-constexpr int64_t kTableCellsPerEntry = 16;  // about where a sort needs less memory
-constexpr int64_t kSmallTable = 1 << 16;     // cells that take less time to clear than a launch
+// Each of these maps an entry to its target, or to kDropped if it loses, after one call of
+// prepare() by every thread.
 
-struct Write {
-  int64_t entry, target;  // the target is kDropped for an entry that loses
-};
+struct Elected {
+  MASKOPS_DEVICE const Elected& prepare() const { return *this; }
+  MASKOPS_DEVICE int64_t operator()(int64_t entry) const {
+    const int64_t target = targets(entry);
+    return superseded && superseded[entry] ? kDropped : target;
+  }
 
-// Each of these maps the numbers below the count of entries to writes, after one call of prepare()
-// by every thread.
-
-struct Unrivalled {
-  MASKOPS_DEVICE const Unrivalled& prepare() const { return *this; }
-  MASKOPS_DEVICE Write operator()(int64_t entry) const { return {entry, targets(entry)}; }
-
+  const bool* superseded;  // null if no two entries can share a target
   Targets targets;
 };
 
@@ -39,48 +36,12 @@ struct Compared {
     if (loses) winners[own] = kDropped;
     __syncthreads();
     const int64_t* found = winners;
-    return [found](int64_t entry) { return Write{entry, found[entry]}; };
+    return [found](int64_t entry) { return found[entry]; };
   }
 
   int64_t entries;
   Targets targets;
 };
-
-struct Elected {
-  MASKOPS_DEVICE const Elected& prepare() const { return *this; }
-  MASKOPS_DEVICE Write operator()(int64_t entry) const {
-    const int64_t cell = cell_of(entry);
-    return {entry, cell != kDropped && last[cell] == entry + 1 ? offsets(cell) : kDropped};
-  }
-
-  uint32_t* last;  // one more than each cell's last entry
-  Targets cell_of;
-  Offsets offsets;
-};
-
-struct Sorted {
-  MASKOPS_DEVICE const Sorted& prepare() const { return *this; }
-  MASKOPS_DEVICE Write operator()(int64_t position) const {
-    const int64_t cell = partition.keys[position], next = position + 1;
-    const bool wins =
-        cell < partition.cells && (next == partition.entries || partition.keys[next] != cell);
-    return {partition.order[position], wins ? offsets(cell) : kDropped};
-  }
-
-  Partition partition;
-  Offsets offsets;
-};
-
-// Last entries first, so that most entries for a busy cell see that they have lost.
-MASKOPS_KERNEL elect(int64_t entries, MASKOPS_CONSTANT Elected table) {
-  for (int64_t turn : thread_share(entries)) {
-    const uint32_t number = uint32_t(entries - turn);
-    const int64_t cell = table.cell_of(number - 1);
-    if (cell == kDropped) continue;
-    const volatile uint32_t* last = table.last + cell;
-    if (*last < number) atomicMax(table.last + cell, number);
-  }
-}
 
 struct RowCopy {
   char* out;
@@ -93,10 +54,10 @@ struct RowCopy {
 template <class Unit, class Winners>
 MASKOPS_KERNEL write_rows(Grid grid, MASKOPS_CONSTANT RowCopy copy,
                           MASKOPS_CONSTANT Winners winners) {
-  const auto& write_of = winners.prepare();
+  const auto& target_of = winners.prepare();
   for (int64_t point : thread_share(grid.points)) {
-    const auto [row, column] = grid(point);
-    const auto [entry, target] = write_of(row);
+    const auto [entry, column] = grid(point);
+    const int64_t target = target_of(entry);
     if (target == kDropped) continue;
     Unit::load(copy.updates + copy.sources(entry) * copy.item, column * copy.source_step)
         .store(copy.out + target * copy.item, column * copy.target_step);
@@ -123,24 +84,14 @@ void scatter_assign(const ScatterProblem& p, Device& device) {
   start_from_x(p, device);
   const Rows rows(p.indexed);
   const int64_t entries = rows.count();
+  const Targets targets(rows.entries, device);
   if (p.indexed.most_duplicates() == 1) {
-    return write_winners(p, rows, Unrivalled{Targets(rows.entries, device)}, device);
+    return write_winners(p, rows, Elected{nullptr, targets}, device);
   }
-  if (entries <= kBlock) {
-    return write_winners(p, rows, Compared{entries, Targets(rows.entries, device)}, device);
-  }
-
-  const Cells numbering(rows.entries, false);
-  const Offsets offsets(numbering.offsets, 0, device);
-  const int64_t cells = numbering.offsets.count();
-  if (entries > INT32_MAX || cells > kTableCellsPerEntry * entries + kSmallTable) {
-    return write_winners(p, rows, Sorted{Partition(numbering, device), offsets}, device);
-  }
-  const Elected table = {device.reserve<uint32_t>(cells), Targets(numbering.numbered, device),
-                         offsets};
-  device.set_bytes(table.last, 0, cells * sizeof(uint32_t));
-  device.launch(elect, entries, entries, table);
-  write_winners(p, rows, table, device);
+  if (entries <= kBlock) return write_winners(p, rows, Compared{entries, targets}, device);
+  bool* superseded = device.reserve<bool>(entries);
+  mark_superseded(rows.entries, superseded, device);
+  write_winners(p, rows, Elected{superseded, targets}, device);
 }
 
 }  // namespace maskops::cuda

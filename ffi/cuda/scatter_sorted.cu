@@ -30,12 +30,11 @@ void reduce_sorted(const ScatterProblem& p, Device& device) {
   const Rows rows(p.indexed);
   const Cells numbering(rows.entries, false);
   const Partition partition(numbering, device);
-  const Segments segments(partition, device);
   const Offsets sources(rows.entries.space, Indexed::kSource, device);
   const Offsets offsets(numbering.offsets, 0, device);
 
   // If the slots cover the result, they copy x themselves, which saves a pass.
-  const bool covers = segments.by_cell && p.indexed.reach() == p.out.size;
+  const bool covers = partition.by_cell && p.indexed.reach() == p.out.size;
   if (!covers) start_from_x(p, device);
   const int64_t alignment =
       alignment_of(rows.alignment(p.out.item), p.x.data, p.updates.data, p.out.data, p.ties.data);
@@ -53,7 +52,7 @@ void reduce_sorted(const ScatterProblem& p, Device& device) {
         .step = rows.target_step,
         .offsets = offsets};
     const UpdateRows<P> leaves = {p.updates.data, p.updates.dtype, rows.source_step, sources};
-    reduce_segments<R>(partition, segments, leaves, rows.width / P::kSize, destination, device);
+    reduce_segments<R>(partition, leaves, rows.width / P::kSize, destination, device);
   });
 }
 

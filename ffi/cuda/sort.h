@@ -26,7 +26,11 @@ struct Numbers {
   bool wide = false;
 };
 
-// Sorts both arrays, of one width, by the low `bits` of the keys. They may end up elsewhere.
-void sort_pairs(Numbers& keys, Numbers& values, int64_t count, int bits, Device& device);
+struct Pairs {
+  Numbers keys, values;  // of one width
+};
+
+// By the low `bits` of the keys.
+void sort_pairs(Pairs from, Pairs to, int64_t count, int bits, Device& device);
 
 }  // namespace maskops::cuda

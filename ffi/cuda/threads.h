@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/device.h"
+#include "cuda/loading.h"
 
 #define MASKOPS_KERNEL __global__ void __launch_bounds__(::maskops::cuda::kBlock)
 #define MASKOPS_DEVICE __device__ __forceinline__
@@ -9,6 +10,10 @@
 #define MASKOPS_CONSTANT const __grid_constant__
 
 namespace maskops::cuda {
+
+// Every source file has its own copy of this, by which its other kernels are found.
+static __global__ void do_nothing() {}
+static const bool kIsListed = list_module(do_nothing);
 
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = ~0u;

@@ -3,13 +3,10 @@
 // A node of level k covers an aligned run of 32^k sorted positions. Those that lie inside one
 // segment are reduced beforehand, in parallel and level by level; a stretch is then a few entries
 // and nodes. The grouping follows from the positions alone, so every run gives the same bits.
-//
-// `Leaves` gives one pack of an entry's row in three steps, so that the loads of several entries
-// are in flight together: locate(entry, pack), load(what was located), value(what was loaded,
-// lane).
 #pragma once
 
 #include "cuda/partition.h"
+#include "cuda/sources.h"
 
 namespace maskops::cuda {
 
@@ -53,9 +50,12 @@ struct Tree {
 #pragma unroll
         for (int k = 0; k < kInFlight; ++k) entries[k] = partition.order[smaller(at + k, stop - 1)];
 #pragma unroll
-        for (int k = 0; k < kInFlight; ++k) located[k] = leaves.locate(entries[k], pack);
+        for (int k = 0; k < kInFlight; ++k) located[k] = leaves.locate(entries[k]);
 #pragma unroll
-        for (int k = 0; k < kInFlight; ++k) loaded[k] = leaves.load(located[k]);
+        for (int k = 0; k < kInFlight; ++k) {
+          loaded[k] = leaves.present(located[k]) ? leaves.load(located[k], pack)
+                                                 : typename Leaves::Loaded{};
+        }
 #pragma unroll
         for (int k = 0; k < kInFlight; ++k) {
           if (at + k >= stop) break;
@@ -99,11 +99,11 @@ struct Tree {
 // Builds one level of nodes, or with level 0 calls finish(segment, pack, accs) for every slot. One
 // kernel does both, which halves the code to compile.
 template <class Reducer, class Finish>
-MASKOPS_KERNEL reduce_level(int level, Grid grid, Segments segments, MASKOPS_CONSTANT Reducer tree,
+MASKOPS_KERNEL reduce_level(int level, Grid grid, MASKOPS_CONSTANT Reducer tree,
                             MASKOPS_CONSTANT Finish finish) {
   for (int64_t point : thread_share(grid.points)) {
     const auto [row, pack] = grid(point);
-    const Segment segment = level > 0 ? tree.node_at(level, row) : segments(tree.partition, row);
+    const Segment segment = level > 0 ? tree.node_at(level, row) : tree.partition.segment(row);
     const auto accs =
         tree.reduce(segment.begin, segment.end, pack, level > 0 ? level - 1 : tree.levels);
     if (level == 0) {
@@ -116,57 +116,26 @@ MASKOPS_KERNEL reduce_level(int level, Grid grid, Segments segments, MASKOPS_CON
 
 // The tree of a partition, with its nodes reduced.
 template <class R, class Leaves, class Finish>
-Tree<R, Leaves> grow_tree(const Partition& partition, const Segments& segments,
-                          const Leaves& leaves, int64_t packs, const Finish& finish,
-                          Device& device) {
+Tree<R, Leaves> grow_tree(const Partition& partition, const Leaves& leaves, int64_t packs,
+                          const Finish& finish, Device& device) {
   using Reducer = Tree<R, Leaves>;
   Reducer tree = {partition, leaves, packs};
   while (tree.levels < kMostLevels && 2 * Reducer::span(tree.levels + 1) <= partition.longest) {
     const int level = ++tree.levels;
     const Grid grid(partition.entries / Reducer::span(level), packs);
     tree.nodes[level - 1] = device.reserve<typename Reducer::Accs>(grid.points);
-    device.launch(reduce_level<Reducer, Finish>, grid.points, level, grid, segments, tree, finish);
+    device.launch(reduce_level<Reducer, Finish>, grid.points, level, grid, tree, finish);
   }
   return tree;
 }
 
 // Calls finish(segment, pack, accs) for every pack of every slot, empty ones included.
 template <class R, class Leaves, class Finish>
-void reduce_segments(const Partition& partition, const Segments& segments, const Leaves& leaves,
-                     int64_t packs, const Finish& finish, Device& device) {
-  const auto tree = grow_tree<R>(partition, segments, leaves, packs, finish, device);
-  const Grid grid(segments.slots, packs);
-  device.launch(reduce_level<Tree<R, Leaves>, Finish>, grid.points, 0, grid, segments, tree,
-                finish);
+void reduce_segments(const Partition& partition, const Leaves& leaves, int64_t packs,
+                     const Finish& finish, Device& device) {
+  const auto tree = grow_tree<R>(partition, leaves, packs, finish, device);
+  const Grid grid(partition.slots(), packs);
+  device.launch(reduce_level<Tree<R, Leaves>, Finish>, grid.points, 0, grid, tree, finish);
 }
-
-// The widest integers stand for all the others, and are read in the array's own dtype.
-template <class P, class T = typename P::Element>
-MASKOPS_DEVICE P load_pack(DType dtype, const char* data, int64_t offset, bool repeats = false) {
-  if constexpr (std::is_integral_v<T>) {
-    return {read<T>(dtype, data, offset)};
-  } else {
-    return P::load(data, offset, repeats);
-  }
-}
-
-// Leaves that are the rows of a scatter's updates.
-template <class P>
-struct UpdateRows {
-  static constexpr int kSize = P::kSize;
-  using Located = int64_t;
-  using Loaded = P;
-
-  MASKOPS_DEVICE int64_t locate(int64_t entry, int64_t pack) const {
-    return sources(entry) + pack * kSize * step;
-  }
-  MASKOPS_DEVICE P load(int64_t offset) const { return load_pack<P>(dtype, data, offset); }
-  MASKOPS_DEVICE auto value(const P& loaded, int lane) const { return loaded.lanes[lane]; }
-
-  const char* data;
-  DType dtype;
-  int64_t step;
-  Offsets sources;
-};
 
 }  // namespace maskops::cuda

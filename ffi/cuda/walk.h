@@ -68,24 +68,53 @@ class Offsets {
 
 inline constexpr int64_t kDropped = -1;
 
+// Evenly spread over the top bits, also for targets at a constant stride.
+MASKOPS_DEVICE uint64_t hashed(int64_t target) { return uint64_t(target) * 0x9e3779b97f4a7c15u; }
+
 // The target of each point of a scatter or gather, or kDropped. Index arrays beyond kMostIndices
 // are applied beforehand, in a table.
 class Targets {
  public:
   Targets(const Indexed& indexed, Device& device);
 
-  MASKOPS_DEVICE int64_t operator()(int64_t point) const {
-    int64_t target = table_ ? table_[point] : windows_(point);
-    bool kept = target >= 0;
+  // For several points, whose indices are then in flight together.
+  template <int kCount>
+  MASKOPS_DEVICE void operator()(const int64_t (&points)[kCount], int64_t (&found)[kCount]) const {
+#pragma unroll
+    for (int at = 0; at < kCount; ++at) {
+      found[at] = table_ ? table_[points[at]] : windows_(points[at]);
+    }
 #pragma unroll 1
     for (int k = 0; k < count_; ++k) {
       const Index& index = indices_[k];
-      int64_t value = read<int64_t>(index.dtype, index.data, index.offsets(point));
-      if (value < 0) value += index.wrap;
-      kept &= uint64_t(value) < uint64_t(index.bound);
-      if (kept) target += value * index.stride;
+      int64_t values[kCount];
+#pragma unroll
+      for (int at = 0; at < kCount; ++at) values[at] = index.offsets(points[at]);
+      if (index.dtype == DType::kS32) {
+#pragma unroll
+        for (int at = 0; at < kCount; ++at) {
+          values[at] = read_as<int64_t, int32_t>(index.data, values[at]);
+        }
+      } else {
+#pragma unroll
+        for (int at = 0; at < kCount; ++at) {
+          values[at] = read<int64_t>(index.dtype, index.data, values[at]);
+        }
+      }
+#pragma unroll
+      for (int at = 0; at < kCount; ++at) {
+        const int64_t value = values[at] + (values[at] < 0 ? index.wrap : 0);
+        const bool kept = found[at] >= 0 && uint64_t(value) < uint64_t(index.bound);
+        found[at] = kept ? found[at] + value * index.stride : kDropped;
+      }
     }
-    return kept ? target : kDropped;
+  }
+
+  MASKOPS_DEVICE int64_t operator()(int64_t point) const {
+    const int64_t points[] = {point};
+    int64_t found[1];
+    (*this)(points, found);
+    return found[0];
   }
 
  private:

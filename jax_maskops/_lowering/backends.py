@@ -7,7 +7,7 @@ import importlib.util
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,41 +17,75 @@ from jax_maskops import _cpu
 CUDA_INSTALL = "pip install . -C cmake.define.MASKOPS_CUDA=ON"
 
 
+class Sort(NamedTuple):
+    """A call of `order` on a kernel's last operands, as in ffi/cuda/device.h."""
+
+    indices: int
+    sizes: Sequence[int]
+    wide: bool
+    attributes: Mapping[str, Any]
+
+
 @dataclasses.dataclass(frozen=True)
 class Backend:
     prefix: str  # of its FFI targets' names
     module: Any
 
+    @property
+    def is_cuda(self) -> bool:
+        return self.module is not _cpu
+
     def has(self, target: str) -> bool:
         return target in self.module.handlers
 
-    def workspace_bytes(
+    def needs(
         self,
         target: str,
         operands: Sequence[Any],
         results: Sequence[Any],
         attributes: Mapping[str, Any],
-    ) -> int:
-        """The scratch memory that a call must provide. CPU kernels allocate their own."""
-        if self.module is _cpu:
-            return 0
+    ) -> tuple[int, Sort | None]:
+        """The bytes of scratch memory that a call must provide, and any sort that must precede it.
+
+        CPU kernels see to both themselves.
+        """
+        if not self.is_cuda:
+            return 0, None
         buffers = ([(a.dtype.name, a.shape) for a in arrays] for arrays in (operands, results))
         values = {name: np.asarray(value).tolist() for name, value in attributes.items()}
-        return self.module.workspaces[target](*buffers, values)
+        workspace, sort = self.module.rehearsals[target](*buffers, values)
+        return workspace, sort and Sort(*sort)
 
 
 def register(module: Any, prefix: str, platform: str) -> Backend:
     for name, handler in module.handlers.items():
+        if platform == "CUDA":
+            handler = {"initialize": module.initialize, "execute": handler}
         jax.ffi.register_ffi_target(prefix + name, handler, platform=platform)
     return Backend(prefix, module)
 
 
+def local_devices(platform: str) -> list[Any]:
+    try:
+        return jax.local_devices(backend=platform)
+    except RuntimeError:  # JAX has no such back end here
+        return []
+
+
 @functools.cache
-def suggest_cuda_module() -> None:
+def cuda_obstacle() -> str | None:
+    """Why this process cannot run the CUDA kernels. Without a GPU it can still compile for one."""
+    if "cuda" not in BACKENDS:
+        return f"they are not built; with nvcc on PATH, run `{CUDA_INSTALL}` in the source tree"
+    reason = BACKENDS["cuda"].module.obstacle([d.local_hardware_id for d in local_devices("cuda")])
+    advice = "build them with CUDAARCHS=native and a toolkit that the driver supports"
+    return reason and f"{reason}; {advice}"
+
+
+@functools.cache
+def warn_of_plain_jax(obstacle: str) -> None:
     warnings.warn(
-        "jax_maskops was installed without its CUDA kernels, so on this GPU it runs as plain JAX, "
-        f"with the same results. To build them, with nvcc on PATH, run `{CUDA_INSTALL}` in its "
-        "source tree.",
+        f"jax_maskops runs as plain JAX here, with the same results, as it has no {obstacle}.",
         stacklevel=1,
     )
 

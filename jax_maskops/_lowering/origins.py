@@ -86,6 +86,11 @@ def is_elementwise(value: ir.Value) -> bool:
     return bool(producer) and producer.name.removeprefix("stablehlo.") in _ELEMENTWISE
 
 
+def is_argument(value: ir.Value) -> bool:
+    """Whether the program is given the value, which therefore has no producer to fuse."""
+    return _entry_function(unreshaped(value)) is not None
+
+
 def is_read_only(value: ir.Value) -> bool:
     """Whether the value is a constant, or an argument of the program that was not donated."""
     value = unreshaped(value)

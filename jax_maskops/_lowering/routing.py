@@ -2,17 +2,21 @@
 
 import functools
 import math
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
 from jax_maskops import _dtypes
 from jax_maskops._lowering import origins
-from jax_maskops._lowering.backends import BACKENDS, suggest_cuda_module
+from jax_maskops._lowering.backends import BACKENDS, cuda_obstacle, warn_of_plain_jax
 from jax_maskops._lowering.site import Site
+from jax_maskops._plain.indexed import LONG_SUM, MOST_PAIRED
 from jax_maskops._shapes.layout import Layout, Shape
 
 # From this size on the allocator maps fresh pages for every result.
@@ -20,8 +24,14 @@ _FRESH_PAGE_BYTES = 32 << 20
 # Up to here XLA is done in the time that it takes to enter a kernel.
 _TINY_INDICES, _TINY_ELEMENTS, _TINY_COPY_BYTES = 128, 768, 64 << 10
 _SCATTER_CONVERTS_BFLOAT16 = jax.__version_info__ < (0, 11, 2)  # all of x, to float32 and back
-# On a GPU, XLA's own code for these moves no more bytes than a kernel, and it fuses.
-_FUSED_ON_CUDA = frozenset({"fill", "count", "gather", "gather_ties"})
+
+# On a GPU, splitting a long sum costs a copy of x, which is small beside this many times as much.
+_SPLIT_UPDATES_PER_ELEMENT = 4
+_SPLIT_ROW = 4  # elements; for shorter rows, splitting takes as long as the sum
+_MOST_SPLIT = 1 << 26  # terms; with more, adding up the spare targets is itself a long sum
+_DETERMINISM_FLAG = re.compile(
+    r"--xla_gpu_(deterministic_ops|exclude_nondeterministic_ops)(=(true|1))?(\s|$)", re.IGNORECASE
+)
 
 
 def uses_kernel(name: str, kernel: Any, site: Site) -> bool:
@@ -32,30 +42,113 @@ def uses_kernel(name: str, kernel: Any, site: Site) -> bool:
         return False
     if site.platform in BACKENDS and not BACKENDS[site.platform].has(name):
         return False  # a fusion that this back end leaves to the primitive's composed form
-    obstacle = _obstacle(site)
-    if implementation == "ffi":
-        if obstacle:
+    if obstacle := _obstacle(site):
+        if implementation == "ffi":
             raise NotImplementedError(
-                f"jax_maskops: implementation='ffi' has no kernels for {obstacle}; "
+                f"jax_maskops: implementation='ffi' has no {obstacle}; "
                 "pass implementation=None or 'xla'"
             )
-        return True
-    if site.platform == "cuda":
-        if name in _FUSED_ON_CUDA:
-            return False
-        if "cuda" not in BACKENDS:
-            suggest_cuda_module()
-    # XLA would gather a kernel's operands, but it can partition plain code.
-    if obstacle or site.partitioned:
+        if site.platform == "cuda" and cuda_obstacle() and _ON_CUDA.get(name) is not _never:
+            warn_of_plain_jax(obstacle)
         return False
-    return site.platform != "cpu" or name not in _ON_CPU or _ON_CPU[name](kernel, site)
+    if implementation == "ffi":
+        return True
+    if site.partitioned:  # XLA would gather a kernel's operands, but it can partition plain code
+        return False
+    rules = _ON_CUDA if BACKENDS[site.platform].is_cuda else _ON_CPU
+    return name not in rules or rules[name](kernel, site)
+
+
+def must_repeat(kernel: Any, site: Site) -> bool:
+    """Whether the call, or XLA's own flag on a GPU, asks for the same bits in every run."""
+    return kernel.deterministic or (_has_cuda_kernels(site) and _xla_is_deterministic())
+
+
+def elects_by_kernel(scatter: Any, site: Site) -> bool:
+    """Whether a kernel finds the last writers for XLA's overwrite. Few are compared in pairs."""
+    return _may_assist(scatter, site) and _pairs(scatter, site) > MOST_PAIRED
+
+
+def splits_long_sum(scatter: Any, site: Site) -> bool:
+    """Whether a kernel renumbers a sum's targets, so that XLA's scatter does not stall.
+
+    XLA can then compute the updates as it adds them. A kernel would need them in memory.
+    """
+    _, x, _, *indices = site.avals
+    if not _may_assist(scatter, site) or scatter.reduce != "sum" or x.dtype != np.float32:
+        return False
+    terms, updates = _duplicates(scatter, site), _updates(scatter, site)
+    along_rows = len(indices) == 1 and _entries(scatter.layout, indices) == terms
+    return (
+        along_rows
+        and all(window.whole for window in scatter.layout.windows.values())
+        and LONG_SUM < terms <= _MOST_SPLIT
+        and updates >= max(_SPLIT_UPDATES_PER_ELEMENT * x.size, _SPLIT_ROW * terms)
+    )
 
 
 def _obstacle(site: Site) -> str | None:
+    """What is missing, to follow "has no"."""
+    if site.platform == "cuda" and cuda_obstacle():
+        return f"kernels for CUDA in this installation: {cuda_obstacle()}"
     if site.platform not in BACKENDS:
-        return "CUDA in this installation" if site.platform == "cuda" else "this platform"
+        return "kernels for this platform"
     sizes = [size for aval in (*site.avals, *site.results) for size in aval.shape]
-    return None if all(isinstance(size, int) for size in sizes) else "symbolic shapes"
+    return None if all(isinstance(size, int) for size in sizes) else "kernels for symbolic shapes"
+
+
+def _has_cuda_kernels(site: Site) -> bool:
+    return not _obstacle(site) and BACKENDS[site.platform].is_cuda
+
+
+def _may_assist(kernel: Any, site: Site) -> bool:
+    """Whether a plain form may call a CUDA kernel that reads only its indices."""
+    return kernel.implementation is None and not site.partitioned and _has_cuda_kernels(site)
+
+
+def _xla_is_deterministic() -> bool:
+    return bool(_DETERMINISM_FLAG.search(os.environ.get("XLA_FLAGS", "")))
+
+
+def _never(kernel: Any, site: Site) -> bool:
+    return False
+
+
+def _scatter_wins_on_cuda(scatter: Any, site: Site) -> bool:
+    """XLA's scatter computes its updates as it goes, so it is used wherever it is right."""
+    x, reduce = site.avals[1], scatter.reduce
+    if reduce == "assign":
+        return False
+    if reduce in ("mean", "prod") or scatter.count_ties or not scatter.combines_x:
+        return True  # XLA would pass over x, or swap each element in
+    if _xla_is_deterministic():
+        return True
+    if reduce != "sum":
+        return False
+    if _dtypes.arithmetic(x.dtype) != x.dtype:
+        return True  # XLA would round each partial sum, or widen all of x
+    terms = _duplicates(scatter, site)
+    if scatter.deterministic and _dtypes.kind(x.dtype) in "fc" and terms > 1:
+        return True
+    if terms <= LONG_SUM:
+        return False
+    if origins.is_argument(site.values[2]) or math.prod(site.compact_shape(2)) == 1:
+        return True  # there is nothing to fuse, and the kernel does not slow down on busy targets
+    return x.dtype in (np.float32, np.complex64) and not splits_long_sum(scatter, site)
+
+
+def _propagate_wins_on_cuda(propagate: Any, site: Site) -> bool:
+    senders, ids = site.avals[1], site.avals[-1]
+    is_half = _dtypes.arithmetic(senders.dtype) != senders.dtype
+    return is_half or must_repeat(propagate, site) or ids.shape[-1] > LONG_SUM
+
+
+_ON_CUDA = {
+    # XLA's own code for these moves no more bytes than a kernel, and it fuses.
+    **dict.fromkeys(("fill", "count", "gather", "gather_ties"), _never),
+    "scatter": _scatter_wins_on_cuda,
+    "propagate": _propagate_wins_on_cuda,
+}
 
 
 def _scatter_wins(scatter: Any, site: Site) -> bool:
@@ -64,11 +157,10 @@ def _scatter_wins(scatter: Any, site: Site) -> bool:
     widens = _dtypes.arithmetic(x.dtype) != x.dtype and scatter.reduce in ("sum", "prod")
     if widens or not scatter.combines_x or scatter.count_ties or scatter.reduce == "mean":
         return True
-    layout, shapes = scatter.layout, [index.shape for index in indices]
+    layout = scatter.layout
     copies_rows = scatter.reduce == "assign" and all(w.step == 1 for w in layout.windows.values())
     most = _TINY_COPY_BYTES // x.dtype.itemsize if copies_rows else _TINY_ELEMENTS
-    updates = math.prod(layout.update_shape(x.shape, shapes))
-    if _entries(layout, indices) > _TINY_INDICES or updates > most:
+    if _entries(layout, indices) > _TINY_INDICES or _updates(scatter, site) > most:
         return True
     converts_x = _SCATTER_CONVERTS_BFLOAT16 and x.dtype.name == "bfloat16"
     return x.size > 8 * _TINY_ELEMENTS and (converts_x or not site.overwritable(1))
@@ -144,6 +236,19 @@ _ON_CPU = {
 
 def _entries(layout: Layout, indices: Sequence[Any]) -> int:
     return math.prod(layout.index_shape([index.shape for index in indices]))
+
+
+def _duplicates(scatter: Any, site: Site) -> int:
+    return scatter.layout.most_duplicates([index.shape for index in site.avals[3:]])
+
+
+def _pairs(scatter: Any, site: Site) -> int:
+    return scatter.layout.rival_pairs([index.shape for index in site.avals[3:]])
+
+
+def _updates(scatter: Any, site: Site) -> int:
+    shapes = [index.shape for index in site.avals[3:]]
+    return math.prod(scatter.layout.update_shape(site.avals[1].shape, shapes))
 
 
 def _bytes(aval: Any) -> int:

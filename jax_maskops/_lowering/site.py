@@ -11,7 +11,7 @@ from jax.extend.mlir import ir
 from jax.sharding import AbstractMesh
 
 from jax_maskops._lowering import origins, sharding
-from jax_maskops._lowering.backends import BACKENDS
+from jax_maskops._lowering.backends import BACKENDS, Sort
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +59,12 @@ class Site:
         """The operand cut to its compact shape, after which XLA never builds the broadcast."""
         return lax.slice(operand, (0,) * operand.ndim, self.compact_shape(position, axes))
 
+    def compact_along(self, position: int, operand: jax.Array, axes: Sequence[int]) -> jax.Array:
+        """The operand cut along those of `axes` that are broadcast."""
+        sizes = zip(self.compact_shape(position), operand.shape, strict=True)
+        shape = [cut if axis in axes else whole for axis, (cut, whole) in enumerate(sizes)]
+        return lax.slice(operand, (0,) * operand.ndim, shape)
+
     def overwritable(self, position: int) -> bool:
         """Whether the result should take over this operand's memory.
 
@@ -82,7 +88,11 @@ class Site:
             aliases = {overwrite: 0} if operands[overwrite].shape == shapes[0].shape else {}
         backend, wanted = BACKENDS[self.platform], len(shapes)
         values = {name: _attribute(value) for name, value in attributes.items()}
-        if size := backend.workspace_bytes(target, operands, shapes, values):
+        size, sort = backend.needs(target, operands, shapes, values)
+        if sort:
+            values["sorted"] = _attribute(len(operands))
+            operands = (*operands, *self._sorted(sort, operands[len(operands) - sort.indices :]))
+        if size:
             shapes.append(jax.ShapeDtypeStruct((size,), np.uint8))
             values["workspace"] = _attribute(wanted)
         call = jax.ffi.ffi_call(
@@ -92,6 +102,12 @@ class Site:
             has_side_effect=has_side_effect,
         )
         return list(call(*operands, **values))[:wanted]
+
+    def _sorted(self, sort: Sort, indices: Sequence[jax.Array]) -> list[jax.Array]:
+        """A call that is the same for every kernel on these indices, so that XLA runs it once."""
+        dtype = np.int64 if sort.wide else np.int32
+        results = [jax.ShapeDtypeStruct((size,), dtype) for size in sort.sizes]
+        return self.call("order", *(a.ravel() for a in indices), results=results, **sort.attributes)
 
 
 def _attribute(value: bool | int | str | Sequence[int]) -> Any:

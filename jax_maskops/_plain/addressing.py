@@ -97,8 +97,10 @@ class Addressing:
         read = lax.gather(x, self._indices(self._components), numbers, sizes, mode="clip")
         return read if checked else jnp.where(self._kept, read, np.zeros((), x.dtype))
 
-    def scatter(self, combine: Callable[..., Array], x: Array, updates: Array) -> Array:
-        """`combine` is one of lax's scatters."""
+    def scatter(
+        self, combine: Callable[..., Array], x: Array, updates: Array, unique: bool = False
+    ) -> Array:
+        """`combine` is one of lax's scatters. With `unique`, a GPU needs no atomics."""
         if self._empty:
             return x
         numbers = lax.ScatterDimensionNumbers(*self._numbers)
@@ -107,7 +109,8 @@ class Addressing:
             bound = jnp.asarray(self._x_shape[axis], components[axis].dtype)
             components[axis] = jnp.where(self._kept, components[axis], bound)
         updates = jnp.broadcast_to(updates, self.shape)
-        return combine(x, self._indices(components), updates, numbers, mode="drop")
+        indices = self._indices(components)
+        return combine(x, indices, updates, numbers, unique_indices=unique, mode="drop")
 
     def scatter_once(self, shape: Shape, updates: Array) -> Array:
         """Zeros, overwritten at targets that are all different.

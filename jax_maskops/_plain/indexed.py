@@ -8,11 +8,16 @@ import numpy as np
 from jax import Array, lax
 
 from jax_maskops import _dtypes
-from jax_maskops._plain.addressing import Addressing, positions
+from jax_maskops._plain.addressing import Addressing, in_range, positions
 from jax_maskops._plain.runs import Runs
 from jax_maskops._shapes.layout import Layout, Window
 
-_SHORT_SUM = 1024  # as kShortSum in ffi/common/reductions.h
+# Up to this many terms, a float32 sum is left to one scatter. It errs by about 1e-5, and by at most
+# 1e-3 if all the terms are equal and share a cell.
+LONG_SUM = 1 << 16
+# Comparisons that take a GPU less time than clearing a table of last writers.
+MOST_PAIRED = 1 << 18
+_MOST_FUSED = 32  # rivals of one update
 
 
 def ties_with(values: Array, best: Array) -> Array:
@@ -53,15 +58,37 @@ class Scatter:
         self._row_shape = layout.per_row(x.shape, self._index_shapes)
         self._rows = Addressing(layout, self._row_shape, indices, token)
 
-    def assign(self, updates: Array, in_order: bool) -> Array:
-        """Unless XLA applies duplicates in order here, all but the last are dropped."""
-        cells = self._cells
-        if self._duplicates != 1 and not in_order:
-            order = positions(self._layout, self._index_shapes)
+    def assign(self, updates: Array, superseded: Array | None) -> Array:
+        """Without `superseded`, XLA must apply duplicates in order."""
+        if superseded is None:
+            return self._cells.scatter(lax.scatter, self._x, updates)
+        cells = Addressing(self._layout, self._x.shape, self._indices, self._token & ~superseded)
+        return cells.scatter(lax.scatter, self._x, updates, unique=True)
+
+    def superseded(self, partitioned: bool) -> Array:
+        """Whether a later update has the same target."""
+        if self._duplicates == 1:
+            return jnp.array(False)
+        order = positions(self._layout, self._index_shapes)
+        pairs = self._layout.rival_pairs(self._index_shapes)
+        if partitioned or not isinstance(pairs, int) or pairs > MOST_PAIRED:
             none = jnp.full(self._row_shape, -1, order.dtype)
-            last = self._rows.gather(self._rows.scatter(lax.scatter_max, none, order)) == order
-            cells = Addressing(self._layout, self._x.shape, self._indices, self._token & last)
-        return cells.scatter(lax.scatter, self._x, updates)
+            return self._rows.gather(self._rows.scatter(lax.scatter_max, none, order)) != order
+
+        own = self._layout.scattered_axes
+        other = tuple(range(order.ndim, order.ndim + len(own)))
+
+        def both_ways(array: Array) -> tuple[Array, Array]:
+            array = lax.expand_dims(array, other)
+            return array, jnp.moveaxis(array, own + other, other + own)
+
+        loses = jnp.less(*both_ways(order))
+        for axis, index in zip(self._layout.indexed_axes, self._indices, strict=True):
+            index = in_range(index, self._x.shape[axis], self._layout.wrap, jnp.array(True))
+            loses &= jnp.equal(*both_ways(index))
+        loses = loses.any(other)
+        # XLA would fuse the comparisons into the scatter, and repeat them for each element of a row.
+        return loses if self._duplicates <= _MOST_FUSED else lax.optimization_barrier(loses)
 
     def reduce(
         self,
@@ -85,7 +112,7 @@ class Scatter:
             return self._integer_mean(start, updates, include_self)
 
         wide = _dtypes.arithmetic(dtype)
-        short = isinstance(self._duplicates, int) and self._duplicates <= _SHORT_SUM
+        short = isinstance(self._duplicates, int) and self._duplicates <= LONG_SUM
         # A long sum would lose its small terms, and a mean's sum may overflow where it does not.
         widest = (reduce != "prod" and not short) or (reduce == "mean" and wide == dtype)
         if widest and _dtypes.kind(dtype) in "fc":
@@ -147,6 +174,22 @@ class Scatter:
             self._cells.scatter(lax.scatter_add, *pair) for pair in zip(own, added, strict=True)
         )
         return (whole + rest // count).astype(start.dtype)
+
+
+def split_sum(
+    layout: Layout, x: Array, updates: Array, targets: Array, owners: Array, lanes: int
+) -> Array:
+    """Adds to x and to spare slices after it, and then each `lanes` of those to their owner."""
+    (axis,), keep = layout.indexed_axes, jnp.array(True)
+    size, before = x.shape[axis], (slice(None),) * axis
+    padding = [(0, owners.size * lanes * (at == axis), 0) for at in range(x.ndim)]
+    totals = lax.pad(x, np.asarray(-0.0, x.dtype), padding)
+    cells = Addressing(dataclasses.replace(layout, wrap=False), totals.shape, [targets], keep)
+    totals = cells.scatter(lax.scatter_add, totals, updates)
+    spares = totals[*before, size:].reshape(*x.shape[:axis], -1, lanes, *x.shape[axis + 1 :])
+    to_owners = totals.at[*before, owners]
+    totals = to_owners.add(spares.sum(axis + 1), mode="drop", wrap_negative_indices=False)
+    return totals[*before, :size]
 
 
 def other_factors(

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_maskops import _dtypes
+from jax_maskops._lowering import routing
 from jax_maskops._lowering.sharding import Axes
 from jax_maskops._lowering.site import Site
 from jax_maskops._plain.addressing import resolved
@@ -125,7 +126,8 @@ class Propagate(OnEdges, name="propagate"):
             return [self._as_one_graph(token, senders, weights, *ids)]
         operands = token, _flat(senders, ids[0]), site.compact(2, weights), *ids
         flat = self.results(*operands)
-        (total,) = site.call("propagate", *operands, results=flat, deterministic=self.deterministic)
+        repeats = routing.must_repeat(self, site)
+        (total,) = site.call("propagate", *operands, results=flat, deterministic=repeats)
         return [total.reshape(site.results[0].shape)]
 
     def _as_one_graph(

@@ -66,6 +66,17 @@ class Layout:
         shape = self.index_shape(index_shapes)
         return math.prod(shape[axis] for axis in self.scattered_axes)
 
+    def rival_pairs(self, index_shapes: Sequence[Shape]) -> int:
+        """How many comparisons it takes to find every duplicate without a table."""
+        entries = math.prod(self.index_shape(index_shapes))
+        return entries * (self.most_duplicates(index_shapes) - 1)
+
+    def per_entry(self, x_shape: Shape, index_shapes: Sequence[Shape]) -> Shape:
+        """The shape of an x for `compacted`, in which each set of indices names one element."""
+        shape = self.index_shape(index_shapes)
+        pairs = zip(x_shape, self.targets, strict=True)
+        return tuple(size if target is None else shape[target.axis] for size, target in pairs)
+
     def per_row(self, x_shape: Shape, index_shapes: Sequence[Shape]) -> Shape:
         """x's shape with 1 along whole axes where no index changes: one entry for each row."""
         shape = self.index_shape(index_shapes)

@@ -17,7 +17,8 @@ class Controls(ctypes.Structure):
     """As shim::Controls."""
 
     _fields_ = [
-        (name, ctypes.c_int64) for name in ("seed", "calls_to_fail", "waits", "sorts", "work")
+        (name, ctypes.c_int64)
+        for name in ("seed", "calls_to_fail", "waits", "sorts", "operations", "work")
     ]
 
 
@@ -31,7 +32,7 @@ def pytest_configure(config):
         raise pytest.UsageError(f"no _cuda module in {config.getoption('shim')}")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    # Under this prefix a scatter or gather does not take over its check, as only CPU kernels can.
+    # Calls then take a GPU's routes too.
     backends.BACKENDS["cpu"] = backends.register(module, "maskops_emulated_", "cpu")
     _cpu.levels = lambda: [_cpu.level()]  # no test need repeat itself for each instruction set
 

@@ -21,8 +21,8 @@ FLOATS = ["float16", "bfloat16", "float32", "float64"]
 # (rows of x, entries, row shape), named for the strategies that they reach
 SHAPES = {
     "short": (9, 200, ()),
-    "cached slots": (5, 5_000, ()),
-    "more cells than slots": (3_001, 9_001, (3,)),
+    "few groups": (5, 5_000, ()),
+    "many groups": (3_001, 9_001, (3,)),
     "sparse": (200_003, 1_500, ()),
     "packed rows": (40, 2_500, (24,)),
     "odd rows": (40, 1_100, (17,)),
@@ -114,6 +114,17 @@ def test_segments_begin_and_end_around_the_nodes_of_the_tree(row, spare):
     assert np.array_equal(got, by_segment(x, ids, source, "sum", True))
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 12, 33, 128, 132, 260])
+@pytest.mark.parametrize("order", ["sorted", "shuffled"])
+def test_groups_begin_and_end_around_warps_teams_and_tiles(width, order):
+    rng = np.random.default_rng(10)
+    lengths = [5, 1, 31, 32, 33, 1, 1, 4, 148, 256, 1, 511, 1024, 3, 1030, *[1] * 300, 2, 9]
+    ids = np.repeat(np.arange(len(lengths)) - 1, lengths)  # the first and the last are dropped
+    ids = ids if order == "sorted" else rng.permutation(ids)
+    x, source = (draw(rng, (n, width), "float32") for n in (len(lengths) - 2, len(ids)))
+    assert np.array_equal(write(x, ids, source, "sum"), by_segment(x, ids, source, "sum", True))
+
+
 def other_factors(factors, ids, bound):
     kernel = OtherFactors(Layout((None,), 1), (bound,), implementation="ffi")
     return np.asarray(kernel(UNCHECKED, factors, ids))
@@ -201,6 +212,12 @@ def test_atomic_sums_keep_subnormal_numbers(entries, dtype):
     assert np.asarray(got).tobytes() == multiples([6] * cells).tobytes()
 
 
+def test_a_row_with_subnormal_numbers_keeps_them():
+    x, source = (np.tile(np.uint32([n, 0x3F800000, n, n]), (9, 2)).view(np.float32) for n in (3, 2))
+    got = np.asarray(write(x, np.arange(9), source, "sum")).view(np.uint32)
+    assert np.array_equal(got, np.tile([5, 0x40000000, 5, 5], (9, 2)))
+
+
 @pytest.mark.parametrize("reduce", ["amax", "amin"])
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("row", [(), (24,)])
@@ -216,7 +233,8 @@ def test_nan_of_either_sign_wins_an_extremum(reduce, dtype, row):
 
 @pytest.mark.parametrize(("heads", "width"), [(1, 1), (3, 5), (2, 8), (1, 24), (2, 300)])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
-def test_batched_message_passing(heads, width, dtype):
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_batched_message_passing(heads, width, dtype, deterministic):
     rng, nodes, edges = np.random.default_rng(8), 7, 301
     data, cotangent = (draw(rng, (2, nodes, heads, width), dtype, "prod") for _ in range(2))
     weights = draw(rng, (2, edges, heads), dtype, "prod")
@@ -224,7 +242,8 @@ def test_batched_message_passing(heads, width, dtype):
 
     def run(data, weights, cotangent, receivers):
         def send(data, weights):
-            return mo.gather_segment_sum(data, senders, receivers, nodes, weights=weights, **FFI)
+            options = {"weights": weights, "deterministic": deterministic, **FFI}
+            return mo.gather_segment_sum(data, senders, receivers, nodes, **options)
 
         total, pull_back = jax.vjp(send, data, weights)
         return total, *pull_back(cotangent)
@@ -238,6 +257,16 @@ def test_batched_message_passing(heads, width, dtype):
     )
     for pair in zip(jax.vmap(run)(data, weights, cotangent, receivers), expected, strict=True):
         assert np.array_equal(*pair)
+
+
+def test_a_handler_with_nothing_to_do_joins_a_graph():
+    def step(x, _):
+        for _ in range(6):  # XLA makes no graph of fewer than five operations
+            x = write(jnp.sin(x), jnp.zeros(0, int), jnp.zeros(0), "sum")
+        return x, None
+
+    got = jax.lax.scan(step, jnp.zeros(9), length=3)[0]
+    assert not got.any()
 
 
 def test_a_handler_replays_in_a_loop_with_new_values():

@@ -1,6 +1,7 @@
-"""What a GPU user gets from an installation without the CUDA kernels. Lowering needs no GPU."""
+"""What a GPU user gets without CUDA kernels that the card can run. Lowering needs no GPU."""
 
 import functools
+import types
 
 import jax
 import numpy as np
@@ -13,7 +14,10 @@ from jax_maskops._lowering import backends
 @pytest.fixture(autouse=True)
 def without_module(monkeypatch):
     monkeypatch.delitem(backends.BACKENDS, "cuda", raising=False)
-    backends.suggest_cuda_module.cache_clear()
+    backends.warn_of_plain_jax.cache_clear()
+    backends.cuda_obstacle.cache_clear()
+    yield
+    backends.cuda_obstacle.cache_clear()
 
 
 def lowered(function, platform="cuda", **options):
@@ -25,6 +29,19 @@ def lowered(function, platform="cuda", **options):
 def test_plain_jax_and_one_hint():
     with pytest.warns(UserWarning, match="MASKOPS_CUDA=ON") as hints:
         programs = [lowered(function) for function in (mo.segment_sum, mo.segment_max)]
+    assert len(hints) == 1
+    assert all("stablehlo.scatter" in text and "custom_call" not in text for text in programs)
+
+
+def test_a_card_that_the_kernels_cannot_serve_gets_plain_jax_and_one_hint(monkeypatch):
+    module = types.SimpleNamespace(
+        handlers={"scatter": None}, obstacle=lambda ordinals: f"no image for {ordinals}"
+    )
+    card = types.SimpleNamespace(local_hardware_id=3)
+    monkeypatch.setitem(backends.BACKENDS, "cuda", backends.Backend("maskops_", module))
+    monkeypatch.setattr(backends, "local_devices", lambda platform: [card])
+    with pytest.warns(UserWarning, match=r"no image for \[3\]; .*CUDAARCHS=native") as hints:
+        programs = [lowered(function) for function in (mo.segment_mean, mo.segment_prod)]
     assert len(hints) == 1
     assert all("stablehlo.scatter" in text and "custom_call" not in text for text in programs)
 

@@ -53,7 +53,8 @@ struct Scheduler {
   Context context;
   Fiber fibers[kMostThreads];
   const std::function<void()>* thread;
-  unsigned threads, finished;
+  unsigned threads, finished, barriers;
+  bool votes[2];  // two rounds, since a thread may be one barrier ahead
   std::minstd_rand random;
   std::vector<unsigned> ready, at_barrier, at_exchange[kMostThreads / kWarp];
   uint64_t passed[2][kMostThreads];  // two rounds, since a lane may be one exchange ahead
@@ -128,7 +129,14 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   return finished ? admit(config.stream) : cudaErrorBarrier;
 }
 
-void wait_for_block() { scheduler->wait_among(scheduler->at_barrier, scheduler->threads); }
+bool wait_for_block(bool vote) {
+  Scheduler& s = *scheduler;
+  if (s.at_barrier.empty()) s.votes[++s.barriers % 2] = false;
+  bool& any = s.votes[s.barriers % 2];
+  any |= vote;
+  s.wait_among(s.at_barrier, s.threads);
+  return any;
+}
 
 void let_others_run() {
   Scheduler& s = *scheduler;
@@ -137,13 +145,13 @@ void let_others_run() {
   s.suspend();
 }
 
-uint64_t exchange(uint64_t bits, unsigned lane) {
+const uint64_t* exchange(uint64_t bits) {
   Scheduler& s = *scheduler;
   const unsigned own = threadIdx.x;
   uint64_t* passed = s.passed[s.fibers[own].exchanges++ % 2];
   passed[own] = bits;
   s.wait_among(s.at_exchange[own / kWarp], kWarp);
-  return passed[own - own % kWarp + lane];
+  return passed + own - own % kWarp;
 }
 
 }  // namespace shim

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -26,7 +27,8 @@ struct alignas(16) uint4 {
 inline thread_local dim3 threadIdx, blockIdx, gridDim;
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorBarrier, cudaErrorInjected };
-enum cudaMemcpyKind { cudaMemcpyDeviceToDevice, cudaMemcpyDeviceToHost };
+enum cudaMemcpyKind { cudaMemcpyDeviceToDevice };
+enum { cudaHostAllocMapped };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount };
 using cudaStream_t = struct CUstream_st*;
 struct cudaLaunchConfig_t {
@@ -41,10 +43,12 @@ struct Controls {
   std::atomic<int64_t> seed;           // of the order in which blocks and threads run
   std::atomic<int64_t> calls_to_fail;  // if positive, counts calls down to the one that fails
   std::atomic<int64_t> waits, sorts;
+  std::atomic<int64_t> operations;  // launches, memsets and copies, apart from those of sorts
   std::atomic<int64_t> work;  // threads started, and bytes set or copied
 };
 extern "C" __attribute__((visibility("default"))) Controls maskops_shim;
 
+inline thread_local int device = 0;
 inline const cudaStream_t kStream = reinterpret_cast<cudaStream_t>(0x57);  // the one XLA "gives"
 
 // The status of a runtime call that is about to use a stream.
@@ -54,16 +58,17 @@ inline cudaError_t admit(cudaStream_t stream = kStream) {
 }
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
-void wait_for_block();
+// Returns whether any thread voted true.
+bool wait_for_block(bool vote);
 void let_others_run();
-// Waits for the whole warp, and returns what `lane` passed.
-uint64_t exchange(uint64_t bits, unsigned lane);
+// Waits for the whole warp, and returns what each lane passed.
+const uint64_t* exchange(uint64_t bits);
 
 template <class T>
 T shuffle(T value, unsigned lane) {
   uint64_t bits = 0;
   memcpy(&bits, &value, sizeof(T));
-  bits = exchange(bits, lane);
+  bits = exchange(bits)[lane];
   memcpy(&value, &bits, sizeof(T));
   return value;
 }
@@ -85,8 +90,17 @@ inline const char* cudaGetErrorString(cudaError_t status) {
   const char* names[] = {"no error", "invalid value", "threads missed a barrier", "injected error"};
   return names[status];
 }
+inline cudaError_t cudaSetDevice(int ordinal) {
+  shim::device = ordinal;
+  return shim::admit();
+}
 inline cudaError_t cudaGetDevice(int* ordinal) {
-  *ordinal = 0;
+  *ordinal = shim::device;
+  return shim::admit();
+}
+template <class T>
+cudaError_t cudaHostAlloc(T** memory, size_t bytes, unsigned) {
+  *memory = static_cast<T*>(malloc(bytes));
   return shim::admit();
 }
 // So few multiprocessors that modest inputs make every kernel loop over its work.
@@ -96,13 +110,14 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
 }
 inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
   shim::maskops_shim.work += bytes;
+  ++shim::maskops_shim.operations;
   memset(to, value, bytes);
   return shim::admit(stream);
 }
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                                    cudaStream_t stream) {
   shim::maskops_shim.work += bytes;
-  shim::maskops_shim.waits += kind == cudaMemcpyDeviceToHost;
+  ++shim::maskops_shim.operations;
   memcpy(to, from, bytes);
   return shim::admit(stream);
 }
@@ -113,14 +128,29 @@ inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 template <class... Parameters>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const std::type_identity_t<Parameters>&... arguments) {
-  static_assert((sizeof(Parameters) + ...) <= 4096, "too many bytes of parameters");
+  ++shim::maskops_shim.operations;
+  static_assert((sizeof(Parameters) + ... + 0) <= 4096, "too many bytes of parameters");
   static_assert((std::is_trivially_copyable_v<Parameters> && ...));
   return shim::run_grid(*config, [&] { kernel(arguments...); });
 }
 
-inline void __syncthreads() { shim::wait_for_block(); }
+inline void __syncthreads() { shim::wait_for_block(false); }
+inline int __syncthreads_or(bool vote) { return shim::wait_for_block(vote); }
+inline void __threadfence() {}
 inline void __stwb(uint4* to, uint4 value) { *to = value; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline int __clz(unsigned bits) { return std::countl_zero(bits); }
+inline unsigned __ballot_sync(unsigned, bool vote) {
+  const uint64_t* votes = shim::exchange(vote);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= votes[lane] << lane;
+  return bits;
+}
+template <class T>
+T __shfl_sync(unsigned, T value, unsigned lane) {
+  return shim::shuffle(value, lane % 32);
+}
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }
 template <class T>
 T __shfl_up_sync(unsigned, T value, unsigned distance) {

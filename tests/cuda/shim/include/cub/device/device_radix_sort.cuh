@@ -8,37 +8,28 @@
 
 namespace cub {
 
-template <class T>
-struct DoubleBuffer {
-  DoubleBuffer(T* current, T* alternate) : current(current), alternate(alternate) {}
-  T* Current() const { return current; }
-
-  T *current, *alternate;
-};
-
 struct DeviceRadixSort {
-  // Like CUB, it looks only at the given bits, may end in either buffer, and spoils the rest.
+  // Like CUB, it looks only at the given bits, and without scratch says how much it wants.
   template <class T>
-  static cudaError_t SortPairs(void* scratch, size_t& bytes, DoubleBuffer<T>& keys,
-                               DoubleBuffer<T>& values, T count, int begin_bit, int end_bit,
-                               cudaStream_t stream) {
+  static cudaError_t SortPairs(void* scratch, size_t& bytes, const T* keys, T* sorted_keys,
+                               const T* values, T* sorted_values, T count, int begin_bit,
+                               int end_bit, cudaStream_t stream) {
+    if (end_bit > int(8 * sizeof(T))) return cudaErrorInvalidValue;
+    if (!scratch) {
+      bytes = 2 * sizeof(T) * count + 1024;
+      return shim::admit(stream);
+    }
     ++shim::maskops_shim.sorts;
-    if (!scratch || end_bit > int(8 * sizeof(T))) return cudaErrorInvalidValue;
     memset(scratch, 0xa5, bytes);
     const auto digits = [&](T at) {
-      return (keys.current[at] & ((__uint128_t{1} << end_bit) - 1)) >> begin_bit;
+      return (keys[at] & ((__uint128_t{1} << end_bit) - 1)) >> begin_bit;
     };
     std::vector<T> order(count);
     std::iota(order.begin(), order.end(), T{0});
     std::ranges::stable_sort(order, {}, digits);
-    for (DoubleBuffer<T>* buffer : {&keys, &values}) {
-      for (T at = 0; at < count; ++at) buffer->alternate[at] = buffer->current[order[at]];
-      if (end_bit % 2) {
-        std::swap(buffer->current, buffer->alternate);
-      } else {
-        std::copy_n(buffer->alternate, count, buffer->current);
-      }
-      memset(buffer->alternate, 0xa5, count * sizeof(T));
+    for (T at = 0; at < count; ++at) {
+      sorted_keys[at] = keys[order[at]];
+      sorted_values[at] = values[order[at]];
     }
     return shim::admit(stream);
   }
