@@ -25,18 +25,19 @@ std::string Range::describe(__int128 value) const {
   return value == -1 || value == __int128{high} + 1 ? text + padding_hint : text;
 }
 
-CheckProblem::CheckProblem(const Call& call)
-    : token(call.result(0)),
-      lows(call.integers("lows")),
+CheckProblem::CheckProblem(const Call& call) : CheckProblem(call, 0) {
+  token = call.result(0);
+  require(token.dtype == DType::kBool && token.size == 1, "the token must be one bool");
+}
+
+CheckProblem::CheckProblem(const Call& call, size_t first)
+    : lows(call.integers("lows")),
       highs(call.integers("highs")),
       messages(call.text("messages")),
       echo(call.flag("echo")) {
-  require(lows.size() == call.operand_count() && highs.size() == lows.size(),
+  require(first + lows.size() == call.operand_count() && highs.size() == lows.size(),
           "expected a range for each operand");
-  for (size_t k = 0; k < lows.size(); ++k) values.push_back(call.operand(k));
-  const bool like_operand = values.size() == 1 && token.has_shape(values[0].shape);
-  require(token.dtype == DType::kBool && (token.size == 1 || (like_operand && token.size > 0)),
-          "the token must be one bool, or have the shape of the only operand");
+  for (size_t k = 0; k < lows.size(); ++k) values.push_back(call.operand(first + k));
 }
 
 Range CheckProblem::range(size_t operand) const {

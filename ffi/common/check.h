@@ -29,14 +29,15 @@ struct Range {
   std::string padding_hint;  // follows the message if the value is -1 or high + 1
 };
 
-// (values...) -> token, a bool array whose first element is set to true. It is an error unless
+// (values...) -> token, a true bool. It is an error unless
 // lows[k] <= values[k] <= highs[k] throughout. The target "check" raises the error of the first
 // operand that has one, and "record" keeps it in the slot that its attribute `slot` names.
 //
-// The token has one element. In a call that XLA partitions, it has the only operand's shape.
 // `messages` has a line for each operand: its message, and optionally a tab and its padding hint.
 struct CheckProblem {
   explicit CheckProblem(const Call& call);
+  // The same check within another kernel's call, of its operands from `first` on. It has no token.
+  CheckProblem(const Call& call, size_t first);
 
   Range range(size_t operand) const;
   // Throws std::out_of_range if the extremes of an operand are outside its range.

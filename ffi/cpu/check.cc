@@ -3,7 +3,6 @@
 #include <mutex>
 #include <utility>
 
-#include "common/check.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
 
@@ -31,25 +30,21 @@ std::optional<Extremes> bad_extremes(const CheckProblem& problem, size_t operand
 
 }  // namespace
 
-void check(const Call& call, Pool pool) {
-  const CheckProblem problem(call);
-  for (size_t operand = 0; operand < problem.values.size(); ++operand) {
-    const auto bad = bad_extremes(problem, operand, pool);
-    if (bad) problem.judge(operand, bad->lowest, bad->highest);
-  }
-  *problem.token.data = true;
-}
-
-void record(const Call& call, Pool pool) {
-  const CheckProblem problem(call);
-  std::optional<std::string>& error = errors[valid_slot(call.integer("slot"))];
+void run_check(const Call& call, const CheckProblem& problem, Pool pool) {
+  auto* error = call.has("slot") ? &errors[valid_slot(call.integer("slot"))] : nullptr;
   for (size_t operand = 0; operand < problem.values.size(); ++operand) {
     const auto bad = bad_extremes(problem, operand, pool);
     if (!bad) continue;
+    if (!error) return problem.judge(operand, bad->lowest, bad->highest);
     const Range range = problem.range(operand);
     const std::lock_guard lock(errors_mutex);
-    if (!error) error = range.describe(*range.offender(bad->lowest, bad->highest));
+    if (!*error) *error = range.describe(*range.offender(bad->lowest, bad->highest));
   }
+}
+
+void check(const Call& call, Pool pool) {
+  const CheckProblem problem(call);
+  run_check(call, problem, pool);
   *problem.token.data = true;
 }
 

@@ -4,9 +4,26 @@
 #include <optional>
 #include <string>
 
+#include "common/check.h"
+#include "common/indexed.h"
+#include "cpu/pool.h"
+
 namespace maskops::cpu {
 
-// The first error that `record` has found for a slot, which is then empty again.
+// Raises the problem's error, or records it if the call has the attribute `slot`.
+void run_check(const Call& call, const CheckProblem& problem, Pool pool);
+
+// Runs a scatter or a gather. A call that also has the attributes of a check does that too, and
+// needs no pass over the indices for it unless one of them is bad.
+template <class Run>
+void with_own_check(const Call& call, Indexed& indexed, Pool pool, Run run) {
+  bool saw_bad_index = false;
+  if (call.has("messages")) indexed.saw_bad_index = &saw_bad_index;
+  run();
+  if (saw_bad_index) run_check(call, {call, call.operand_count() - indexed.indices.size()}, pool);
+}
+
+// The first error that has been recorded for a slot, which is then empty again.
 std::optional<std::string> take_error(int64_t slot);
 
 }  // namespace maskops::cpu

@@ -1,5 +1,6 @@
 #include "cpu/gather.h"
 
+#include "cpu/check.h"
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
 #include "cpu/tiles.h"
@@ -76,11 +77,13 @@ void for_stretches(const Indexed& indexed, int64_t item, bool staged, Pool pool,
 }
 
 void gather(const Call& call, Pool pool) {
-  const GatherProblem p(call);
+  GatherProblem p(call);
   will_overwrite(p.out);
-  if (try_strips(p, pool)) return;
-  for_stretches(p.indexed, p.out.item, false, pool,
-                [&](const Stretch& stretch) { stretch.read(p.x, p.out.at(stretch.first)); });
+  with_own_check(call, p.indexed, pool, [&] {
+    if (try_strips(p, pool)) return;
+    for_stretches(p.indexed, p.out.item, false, pool,
+                  [&](const Stretch& stretch) { stretch.read(p.x, p.out.at(stretch.first)); });
+  });
 }
 
 void gather_ties(const Call& call, Pool pool) {

@@ -7,7 +7,6 @@
 namespace maskops::cpu {
 
 void check(const Call& call, Pool pool);
-void record(const Call& call, Pool pool);
 void fill(const Call& call, Pool pool);
 void count(const Call& call, Pool pool);
 void expand(const Call& call, Pool pool);

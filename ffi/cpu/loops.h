@@ -48,6 +48,11 @@ struct IndexBlock {
   Ramp ramp;
   int64_t bound, stride;
   bool wrap;
+  bool* saw_bad_index;
+
+  MASKOPS_INLINE void note_bad_index() const {
+    if (saw_bad_index) __atomic_store_n(saw_bad_index, true, __ATOMIC_RELAXED);
+  }
 };
 
 inline constexpr int64_t kMostEntries = 512;  // at a time: their offsets stay in L1

@@ -31,7 +31,7 @@ nb::capsule capsule() {
 NB_MODULE(_cpu, module) {
   nb::dict handlers;
   handlers["check"] = capsule<check>();
-  handlers["record"] = capsule<record>();
+  handlers["record"] = capsule<check>();
   handlers["fill"] = capsule<fill>();
   handlers["count"] = capsule<count>();
   handlers["expand"] = capsule<expand>();

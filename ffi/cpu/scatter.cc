@@ -2,6 +2,7 @@
 // Every choice that affects rounding follows from shapes and indices, never from the thread count.
 #include "cpu/scatter.h"
 
+#include "cpu/check.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
 #include "cpu/survey.h"
@@ -128,9 +129,9 @@ void run_scatter(const ScatterProblem& problem, Reducer reducer, bool whole_rows
 }
 
 void scatter(const Call& call, Pool pool) {
-  const ScatterProblem p(call);
+  ScatterProblem p(call);
   const Reducer reducer = loops().reduce(p.reduce, p.out.dtype, p.out.item, p.count_ties);
-  run_scatter(p, reducer, false, pool);
+  with_own_check(call, p.indexed, pool, [&] { run_scatter(p, reducer, false, pool); });
 }
 
 }  // namespace maskops::cpu

@@ -37,8 +37,9 @@ bool Walk::has_lines() const {
 
 IndexBlock Walk::index_block(int64_t entry, size_t k) const {
   const IndexArray& index = indexed_.indices[k];
-  return {index.values.data, ramp(entry, Indexed::kIndex + int(k)), index.bound, index.stride,
-          indexed_.wrap};
+  return {index.values.data, ramp(entry, Indexed::kIndex + int(k)),
+          index.bound,       index.stride,
+          indexed_.wrap,     indexed_.saw_bad_index};
 }
 
 bool Walk::decode(int64_t* targets, int64_t entry, int64_t rows, int64_t columns) const {
@@ -49,6 +50,7 @@ bool Walk::decode(int64_t* targets, int64_t entry, int64_t rows, int64_t columns
     dropped |= loops().add_index(indexed_.indices[k].values.dtype, targets, rows, columns,
                                  index_block(entry, k), k == 0 ? &windows : nullptr);
   }
+  if (dropped) index_block(entry, 0).note_bad_index();
   return dropped;
 }
 

@@ -48,6 +48,17 @@ def current_place(ctx: Any) -> Place:
     return Place((), frozenset())
 
 
+def is_read_by(ctx: Any, primitives: frozenset[str]) -> bool:
+    """Whether one of these, in the same jaxpr, takes the equation's result as its first operand."""
+    if not (lowering := _being_lowered(ctx.module_context.module)):
+        return False
+    (jaxpr, equation), cache = lowering[0], ctx.module_context.cached_primitive_lowerings
+    if (key := (is_read_by, id(jaxpr), primitives)) not in cache:
+        readers = (other for other in jaxpr.eqns if other.primitive.name in primitives)
+        cache[key] = jaxpr, {id(reader.invars[0]) for reader in readers}  # it keeps the ids valid
+    return id(equation.outvars[0]) in cache[key][1]
+
+
 def _being_lowered(module: Any) -> list[tuple[Any, Any]]:
     """The jaxprs being lowered into the module, innermost first, with their current equations."""
     found = []

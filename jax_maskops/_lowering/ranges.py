@@ -35,6 +35,7 @@ class KnownRanges:
     """Lives as long as the lowering of one module, during which no value or block is freed."""
 
     def __init__(self, functions: ir.SymbolTable):
+        self.deferred: dict[Hashable, Any] = {}  # pending checks, by block and token
         self._functions = functions
         self._checks: dict[Hashable, list[tuple[Bounds, ir.Value]]] = {}
         self._first_equal: dict[ir.Value, ir.Value] = {}

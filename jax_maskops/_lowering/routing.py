@@ -34,8 +34,8 @@ _DETERMINISM_FLAG = re.compile(
 )
 
 
-def uses_kernel(name: str, kernel: Any, site: Site) -> bool:
-    implementation = kernel.implementation
+def uses_kernel(kernel: Any, site: Site) -> bool:
+    name, implementation = kernel.name, kernel.implementation
     if name == "check":  # its plain form is a host callback, which JAX cannot cache or export
         return not _obstacle(site)
     if implementation == "xla":
@@ -57,6 +57,16 @@ def uses_kernel(name: str, kernel: Any, site: Site) -> bool:
         return False
     rules = _ON_CUDA if BACKENDS[site.platform].is_cuda else _ON_CPU
     return name not in rules or rules[name](kernel, site)
+
+
+def can_check_itself(kernel: Any, site: Site) -> bool:
+    """Whether the call is a CPU scatter or gather that reads every one of its indices."""
+    if kernel.name not in ("scatter", "gather") or _has_cuda_kernels(site):
+        return False
+    is_empty = any(0 in aval.shape for aval in (*site.avals, *site.results))
+    if is_empty or any(window.size == 0 for window in kernel.layout.windows.values()):
+        return False
+    return uses_kernel(kernel, site)
 
 
 def must_repeat(kernel: Any, site: Site) -> bool:

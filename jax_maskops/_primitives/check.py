@@ -18,15 +18,17 @@ from jax.experimental import io_callback
 
 from jax_maskops._lowering import sharding
 from jax_maskops._lowering.backends import BACKENDS
-from jax_maskops._lowering.place import Place, current_place
-from jax_maskops._lowering.ranges import KnownRanges, is_always_within, true_token
+from jax_maskops._lowering.place import Place, current_place, is_read_by
 from jax_maskops._lowering.sharding import Axes
 from jax_maskops._lowering.site import Site
 from jax_maskops._primitives import statuses
-from jax_maskops._primitives.kernel import Batch, Kernel, Result, one_token
+from jax_maskops._primitives.kernel import Batch, Kernel, Result, one_token, single_cpu_site
+from jax_maskops._primitives.pending import PendingCheck
 from jax_maskops._primitives.statuses import Range
 
 UNCHECKED = np.True_  # the token where no check is needed
+
+_SELF_CHECKING = frozenset({"maskops_scatter", "maskops_gather"})
 
 _UNDER_VMAP = (
     ". Under vmap, finished lanes of a loop and both branches of a cond still run; "
@@ -128,31 +130,29 @@ class Check(Kernel, name="check"):
         return dataclasses.replace(self, mapped=True).bind(*values)
 
     def lower(self, ctx: Any, *values: Any) -> Any:
-        """Leaves out the values that are constants in range, or that this block has checked."""
         if self.place is not None:  # bound again by its own lowering, to divide it over a mesh
             return super().lower(ctx, *values)
-        known, token, needed = KnownRanges.of(ctx), None, []
-        for at, (low, high, *_) in enumerate(self.ranges):
-            if not all(isinstance(size, int) for size in (low, high, *ctx.avals_in[at].shape)):
-                return dataclasses.replace(self, place=current_place(ctx)).lower(ctx, *values)
-            if ctx.avals_in[at].size == 0 or is_always_within(values[at], (low, high)):
-                continue
-            if (earlier := known.earlier_token(values[at], (low, high), self.slot)) is None:
-                needed.append(at)
-            else:
-                token = earlier
-        if not needed:
-            return [true_token() if token is None else token]
-        ranges = tuple(self.ranges[at] for at in needed)
-        rest = dataclasses.replace(self, ranges=ranges, place=current_place(ctx))
-        ctx = ctx.replace(avals_in=[ctx.avals_in[at] for at in needed])
-        (token,) = rest.lower(ctx, *(values[at] for at in needed))
-        for at, limits in zip(needed, ranges, strict=True):
-            known.add(values[at], (limits.low, limits.high), self.slot, token)
-        return [token]
+        placed = dataclasses.replace(self, place=current_place(ctx))
+        sizes = [size for aval in ctx.avals_in for size in aval.shape]
+        if not all(isinstance(n, int) for n in (*sizes, *(n for r in self.ranges for n in r[:2]))):
+            return placed.lower(ctx, *values)
+        pending = PendingCheck(placed, ctx, values)
+        if single_cpu_site(ctx, values) and is_read_by(ctx, _SELF_CHECKING):
+            return [pending.defer()]
+        return [pending.emit()]
+
+    def attributes(self, site: Site, ranges: Sequence[Range]) -> dict[str, Any]:
+        """Of a custom call that checks these ranges, as ffi/common/check.h lists them."""
+        return ({} if self.slot is None else {"slot": self.slot}) | {
+            "has_side_effect": True,
+            "lows": tuple(limits.low for limits in ranges),
+            "highs": tuple(limits.high for limits in ranges),
+            "messages": "\n".join(f"{limits.message}\t{limits.padding_hint}" for limits in ranges),
+            "echo": self._raises_alone(site),  # XLA may abort before the error shows
+        }
 
     def native(self, site: Site, *values: Array) -> list[Array]:
-        ranges, together = self._explained(site), self._together(site)
+        ranges, together = self.explained(site), self._together(site)
         if not site.partitioned and not together:
             compact = (site.compact(at, array) for at, array in enumerate(values))
             return [self._call(site, ranges, compact)]
@@ -185,7 +185,7 @@ class Check(Kernel, name="check"):
         return [_on_every_device(site, check, site.manual_axes)(status)]
 
     def plain(self, site: Site, *values: Array) -> list[Array]:
-        ranges = self._explained(site)
+        ranges = self.explained(site)
 
         def on_host(halves: np.ndarray) -> np.bool_:
             number, value = statuses.unpack(int(np.asarray(halves).view(np.int64)[0]))
@@ -205,17 +205,8 @@ class Check(Kernel, name="check"):
         return [_on_every_device(site, lambda own: _unless_fine(own, report), frozenset())(status)]
 
     def _call(self, site: Site, ranges: Sequence[Range], values: Iterable[Array]) -> Array:
-        slot: dict[str, Any] = {} if self.slot is None else {"slot": self.slot}
-        return site.call(
-            "check" if self.slot is None else "record",
-            *values,
-            has_side_effect=True,
-            lows=[limits.low for limits in ranges],
-            highs=[limits.high for limits in ranges],
-            messages="\n".join(f"{limits.message}\t{limits.padding_hint}" for limits in ranges),
-            echo=self._raises_alone(site),  # XLA may abort before the error shows
-            **slot,
-        )[0]
+        target = "check" if self.slot is None else "record"
+        return site.call(target, *values, **self.attributes(site, ranges))[0]
 
     def _together(self, site: Site) -> list[str]:
         """The manual axes along which shards share the outcome.
@@ -230,7 +221,7 @@ class Check(Kernel, name="check"):
     def _raises_alone(self, site: Site) -> bool:
         return self.slot is None and self._together(site) != site.shard_axes
 
-    def _explained(self, site: Site) -> list[Range]:
+    def explained(self, site: Site) -> list[Range]:
         """The ranges, with what the program around the check adds to their messages."""
         assert self.place is not None
         scope = " ".join("/".join(self.place.scopes).split())  # tabs and newlines are separators

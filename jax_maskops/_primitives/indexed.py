@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jax_maskops import _dtypes
 from jax_maskops._lowering import routing, sharding
+from jax_maskops._lowering.ranges import Bounds
 from jax_maskops._lowering.sharding import Axes, Labels
 from jax_maskops._lowering.site import Site
 from jax_maskops._plain import indexed as plain
@@ -23,7 +24,9 @@ from jax_maskops._primitives.kernel import (
     broadcast,
     constant,
     one_token,
+    single_cpu_site,
 )
+from jax_maskops._primitives.pending import PendingCheck
 from jax_maskops._shapes.layout import Layout, Shape
 
 
@@ -56,6 +59,28 @@ class Indexed(Kernel):
     deterministic: bool = dataclasses.field(default=False, kw_only=True)
     # A bad index fails the program, so what is done with one does not matter.
     checked: bool = dataclasses.field(default=False, kw_only=True)
+    # The attributes of a check that its kernel does. Found when it is lowered.
+    own_check: tuple[tuple[str, Any], ...] = dataclasses.field(default=(), kw_only=True, repr=False)
+
+    keeps_token = True
+
+    def lower(self, ctx: Any, *values: Any) -> Any:
+        pending, kernel = PendingCheck.take(ctx, values[0]), self
+        if pending:
+            site, count = single_cpu_site(ctx, values), len(self.layout.indexed_axes)
+            if (
+                site
+                and routing.can_check_itself(self, site)
+                and pending.is_of(values[len(values) - count :], self._bounds(site.avals[1].shape))
+            ):
+                kernel = dataclasses.replace(self, own_check=tuple(pending.hand_over(site).items()))
+            else:
+                pending.emit()
+        return Kernel.lower(kernel, ctx, *values)
+
+    def _bounds(self, x_shape: Shape) -> list[Bounds]:
+        sizes = (x_shape[axis] for axis in self.layout.indexed_axes)
+        return [(-size if self.layout.wrap else 0, size - 1) for size in sizes]
 
     def gather(self) -> "Gather":
         return Gather(self.layout, **self.options)
@@ -115,6 +140,7 @@ class Indexed(Kernel):
             *(site.compact(at, index) for at, index in enumerate(indices, len(leading))),
             **_described(self.layout, x_shape, indices),
             **attributes,
+            **dict(self.own_check),
         )
 
 

@@ -34,12 +34,14 @@ class Kernel:
     # Replaces `tangent`. A jax.custom_jvp would hide the operands' origins from the lowering.
     rule: Rule | None = dataclasses.field(default=None, repr=False)
 
+    name: ClassVar[str]
     primitive: ClassVar[Primitive]
     linear: ClassVar[tuple[int, ...]] = ()  # the operands that it is jointly linear in
+    keeps_token: ClassVar[bool] = False  # from vmap's new axis, so its check sees who reads it
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is not None:
-            cls.primitive = _define(name)
+            cls.name, cls.primitive = name, _define(name)
 
     @property
     def per_shard(self) -> bool:
@@ -74,7 +76,7 @@ class Kernel:
 
     def lower(self, ctx: Any, *values: Any) -> Any:
         """Emits the native or the plain form."""
-        return _lower(self.primitive.name.removeprefix("maskops_"), ctx, *values, kernel=self)
+        return _lower(ctx, *values, kernel=self)
 
     def native(self, site: Site, *operands: Any) -> list[Array]:
         raise NotImplementedError
@@ -171,6 +173,8 @@ def constant(value: Any, shape: Sequence[int], dtype: Any) -> Array:
 
 def one_token(tokens: Array) -> Array:
     """A batch of tokens as one. A check's is never mapped, but control flow can make it so."""
+    if not tokens.ndim:
+        return tokens
     return lax.squeeze(tokens, (0,)) if tokens.shape == (1,) else jnp.any(tokens)
 
 
@@ -247,6 +251,8 @@ def _batch(operands: Sequence[Any], dims: Sequence[int | None], *, kernel: Kerne
         lax.expand_dims(operand, (0,)) if dim is None else jnp.moveaxis(operand, dim, 0)
         for operand, dim in zip(operands, dims, strict=True)
     ]
+    if kernel.keeps_token and not mapped[0]:
+        leading[0] = operands[0]
     results = kernel.batched(Batch(mapped, leading[mapped.index(True)]), *leading)
     return results, [0 if result.ndim else None for result in results]
 
@@ -291,10 +297,18 @@ def _site(platform: str, ctx: Any, values: Sequence[Any]) -> Site:
     return Site(platform, ctx.avals_in, ctx.avals_out, values, mesh, manual_axes)
 
 
-def _lower(name: str, ctx: Any, *values: Any, kernel: Kernel) -> Any:
+def single_cpu_site(ctx: Any, values: Sequence[Any]) -> Site | None:
+    """The site, if the program is for one CPU device and nothing else."""
+    if tuple(ctx.platforms or ctx.module_context.platforms) != ("cpu",):
+        return None
+    site = _site("cpu", ctx, values)
+    return None if site.mesh is not None or sharding.explicit_mesh(ctx.avals_in) else site
+
+
+def _lower(ctx: Any, *values: Any, kernel: Kernel) -> Any:
     def on_platform(platform: str, *operands: Array) -> list[Array]:
         site = _site(platform, ctx, values)
-        native = routing.uses_kernel(name, kernel, site)
+        native = routing.uses_kernel(kernel, site)
         return (kernel.native if native else kernel.plain)(site, *operands)
 
     @_lenient()

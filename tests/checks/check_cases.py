@@ -20,9 +20,9 @@ def like(*shape, dtype=np.float32):
 
 
 def count_checks(function, *arguments):
-    """The calls that raise or record, in the compiled program."""
+    """The calls that raise or record in the compiled program, kernels that do so included."""
     text = jax.jit(function).lower(*arguments).compile().as_text()
-    return len(re.findall(r'custom_call_target="maskops_\w*(?:check|record)"', text))
+    return len(re.findall(r'custom_call_target="maskops_.*has_side_effect=true', text))
 
 
 def error_of(function, *arguments):
@@ -39,9 +39,9 @@ def host_callback(monkeypatch):
     """Checks take the route of a platform that has no back end. Yields those that have."""
     uses_kernel, routed = routing.uses_kernel, []
 
-    def without_checks(name, kernel, site):
-        routed.extend([kernel] * (name == "check"))
-        return name != "check" and uses_kernel(name, kernel, site)
+    def without_checks(kernel, site):
+        routed.extend([kernel] * (kernel.name == "check"))
+        return kernel.name != "check" and uses_kernel(kernel, site)
 
     monkeypatch.setattr(routing, "uses_kernel", without_checks)
     jax.clear_caches()

@@ -90,7 +90,9 @@ MASKOPS_INLINE const int32_t* first_index(const Lines& lines) {
 // Whether an index is in range, once a negative one has been counted from the end.
 MASKOPS_INLINE bool resolve(int64_t& position, const IndexBlock& index) {
   if (__builtin_expect(uint64_t(position) < uint64_t(index.bound), true)) return true;
-  return index.wrap && uint64_t(position += index.bound) < uint64_t(index.bound);
+  if (index.wrap && uint64_t(position += index.bound) < uint64_t(index.bound)) return true;
+  index.note_bad_index();
+  return false;
 }
 
 MASKOPS_INLINE int64_t source_at(const Entries& entries, int64_t i) {

@@ -1,0 +1,70 @@
+"""A range check that has been reached while lowering, but not yet emitted.
+
+A CPU scatter or gather notices a bad index anyway, so it can save the check's pass over the
+indices. Only its own lowering knows whether it is a kernel, so the check waits for that.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from jax.extend.mlir import ir
+
+from jax_maskops._lowering.origins import unrepeated
+from jax_maskops._lowering.ranges import Bounds, KnownRanges, is_always_within, true_token
+from jax_maskops._lowering.site import Site
+
+
+class PendingCheck:
+    def __init__(self, check: Any, ctx: Any, values: Sequence[ir.Value]):
+        self._check, self._ctx, self._values = check, ctx, values
+        self._bounds = [(limits.low, limits.high) for limits in check.ranges]
+        self._known = KnownRanges.of(ctx)
+
+    def defer(self) -> ir.Value:
+        """A token for which the first kernel that takes it must call `emit` or `hand_over`."""
+        token = true_token()
+        self._known.deferred[ir.InsertionPoint.current.block, token] = self
+        return token
+
+    @staticmethod
+    def take(ctx: Any, token: ir.Value) -> "PendingCheck | None":
+        """The check that waits for this token's kernel. One in a branch might not be reached."""
+        return KnownRanges.of(ctx).deferred.pop((ir.InsertionPoint.current.block, token), None)
+
+    def emit(self) -> ir.Value:
+        """Leaves out the values that are constants in range, or that this block has checked."""
+        needed, token = self._needed()
+        if not needed:
+            return true_token() if token is None else token
+        rest = dataclasses.replace(self._check, ranges=tuple(self._check.ranges[k] for k in needed))
+        ctx = self._ctx.replace(avals_in=[self._ctx.avals_in[at] for at in needed])
+        (token,) = rest.lower(ctx, *(self._values[at] for at in needed))
+        self._note(needed, token)
+        return token
+
+    def is_of(self, indices: Sequence[ir.Value], bounds: Sequence[Bounds]) -> bool:
+        """Whether it is still needed, and fails exactly if one of these is out of its bounds."""
+        same = list(map(unrepeated, self._values)) == list(map(unrepeated, indices))
+        return same and list(bounds) == self._bounds and bool(self._needed()[0])
+
+    def hand_over(self, site: Site) -> dict[str, Any]:
+        """The attributes with which the kernel's call does the check."""
+        self._note(range(len(self._values)), site.values[0])
+        return self._check.attributes(site, self._check.explained(site))
+
+    def _needed(self) -> tuple[list[int], ir.Value | None]:
+        """The positions of the values to check, and the token of any check that covers another."""
+        needed, token = [], None
+        for at, (value, bounds) in enumerate(zip(self._values, self._bounds, strict=True)):
+            if self._ctx.avals_in[at].size == 0 or is_always_within(value, bounds):
+                continue
+            if (earlier := self._known.earlier_token(value, bounds, self._check.slot)) is None:
+                needed.append(at)
+            else:
+                token = earlier
+        return needed, token
+
+    def _note(self, positions: Sequence[int], token: ir.Value) -> None:
+        for at in positions:
+            self._known.add(self._values[at], self._bounds[at], self._check.slot, token)

@@ -1,0 +1,57 @@
+"""On one CPU device, scatters and gathers check their own indices. Every strategy must notice."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from check_cases import error_of
+
+import jax_maskops as mo
+
+# updates, the size of the indexed axis, and the width of a row
+SIZES = [(300, 50, 1), (300_000, 1000, 1), (300, 100_000, 3), (20_000, 20_000, 64)]
+
+
+@pytest.mark.parametrize("sorted_ids", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize(("count", "bound", "width"), SIZES)
+def test_one_bad_index_anywhere_raises(count, bound, width, dtype, sorted_ids):
+    ids = np.random.default_rng(0).integers(bound, size=count, dtype=np.int32)
+    ids = np.sort(ids) if sorted_ids else ids
+    x, source = jnp.zeros((bound, width), dtype), jnp.ones((count, width), dtype)
+    calls = {
+        "index_add": lambda ids: mo.index_add(x, 0, ids, source),
+        "index_copy": lambda ids: mo.index_copy(x, 0, ids, source),
+        "index_select": lambda ids: mo.index_select(x, 0, ids),
+    }
+    for name, call in calls.items():
+        call(ids).block_until_ready()
+        for at, value in [(0, -1), (count // 3, bound + 5), (count - 1, bound)]:
+            bad = ids.copy()
+            bad[at] = value
+            with pytest.raises(Exception, match=f"{name}: index {value} is out of range"):
+                call(bad).block_until_ready()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.vmap], ids=["alone", "mapped"])
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, ids: mo.index_select(x, 0, ids), lambda x, ids: mo.at(x)[ids].add(1)],
+    ids=["gather", "scatter"],
+)
+def test_a_kernel_needs_no_separate_check(function, wrap):
+    x, ids = jnp.zeros((2, 999, 8)), jnp.arange(2000).reshape(2, 1000) % 1000
+    run, arguments = jax.jit(wrap(function)), (x, ids) if wrap is jax.vmap else (x[0], ids[0])
+    for way in (lambda f: f, mo.checked):
+        text = way(lambda: run.lower(*arguments).as_text())()
+        assert text.count("custom_call") == text.count("has_side_effect = true") == 1
+        assert "index 999 is out of range" in error_of(way(run), *arguments)
+
+
+def test_a_read_that_xla_does_is_checked_though_the_gradients_kernel_is_not_needed():
+    @jax.jit
+    def read(x, ids):
+        rows, pull_back = jax.vjp(lambda x: mo.index_select(x * 2, 0, ids), x)
+        return rows, jnp.where(False, pull_back(rows)[0], x)
+
+    assert "index 999 is out of range" in error_of(read, jnp.zeros((999, 8)), jnp.arange(1000))
