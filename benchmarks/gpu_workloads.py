@@ -125,7 +125,15 @@ def workloads() -> list[Workload]:
         case("gather_segment_sum, sorted", "jit", _messages, 170 * K, 1200 * K, 128, "sorted"),
         case("gather_segment_sum with gradient", "grad", _messages, 170 * K, 1200 * K, 128),
         case("gather_segment_sum, 200k x 64", "jit", _messages, 20 * K, 200 * K, 64),
-        case("deterministic row sum, 200k x 64", "jit", _rows, "sum", (200 * K, 64), 20 * K, fixed=True),
+        case(
+            "deterministic row sum, 200k x 64",
+            "jit",
+            _rows,
+            "sum",
+            (200 * K, 64),
+            20 * K,
+            fixed=True,
+        ),
         case("deterministic scatter_add, 200k", "jit", _scalars, 200 * K, 20 * K, fixed=True),
         case("small scatter_add, 10k", "jit", _scalars, 10 * K, K),
         case("small masked_scatter, 10k", "jit", _expand, 10 * K),
@@ -136,7 +144,9 @@ def workloads() -> list[Workload]:
         case("program: graph convolution, bf16", "jit", network, "convolution", *large, BF16),
         case("program: graph attention", "jit", network, "attention", *large),
         case("program: graph interaction", "jit", network, "interaction", *large),
-        case("program: small graph, 32 layers", "jit", network, "interaction", 32, 4096, 60 * K, 64),
+        case(
+            "program: small graph, 32 layers", "jit", network, "interaction", 32, 4096, 60 * K, 64
+        ),
     ]
 
 

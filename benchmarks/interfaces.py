@@ -98,7 +98,9 @@ def jax_runner(function: Function, interface: str, arrays: list[jax.Array]) -> R
     return step
 
 
-def torch_runner(problem: Problem, interface: str, arrays: list[np.ndarray], waits: bool = True) -> Runner | None:
+def torch_runner(
+    problem: Problem, interface: str, arrays: list[np.ndarray], waits: bool = True
+) -> Runner | None:
     """torch takes part, if it is installed, wherever it has the same kind of call."""
     if interface not in ("jit", "eager", "grad") or not importlib.util.find_spec("torch"):
         return None

@@ -38,6 +38,9 @@ CASES: dict[str, Callable] = {
     "index_reduce mean": _reduce("mean", include_self=False),
     "index_reduce prod": _reduce("prod"),
     "index_reduce amax": _reduce("amax"),
+    "a long sum": lambda x, mask, ids, **o: mo.segment_sum(
+        jnp.tile(x[:, :4], (22, 1)), jnp.tile(ids, 22), SEGMENTS, **o
+    ),
     "segment_softmax": lambda x, mask, ids, **o: mo.segment_softmax(x, ids, SEGMENTS, **o),
     "gather_segment_sum": lambda x, mask, ids, **o: mo.gather_segment_sum(
         x, ids[::-1], ids, SEGMENTS, weights=x[:, 0], **o
@@ -54,12 +57,14 @@ def _inputs(device: Any) -> tuple[jax.Array, ...]:
 
 
 def _agrees(case: Callable, device: Any) -> bool:
-    def with_gradient(implementation: str, x: jax.Array, *others: jax.Array) -> Any:
+    def with_gradient(implementation: str | None, x: jax.Array, *others: jax.Array) -> Any:
         out, pull_back = jax.vjp(lambda x: case(x, *others, implementation=implementation), x)
         return out, pull_back(jnp.arange(out.size, dtype=out.dtype).reshape(out.shape) % 5)[0]
 
     run, inputs = jax.jit(with_gradient, static_argnums=0), _inputs(device)
-    pairs = zip(run("ffi", *inputs), run("xla", *inputs), strict=True)
+    expected = run("xla", *inputs)
+    routes = ["ffi"] if device.platform == "cpu" else ["ffi", None]  # some only assist XLA
+    pairs = (pair for route in routes for pair in zip(run(route, *inputs), expected, strict=True))
     return all(np.allclose(ours, plain, 1e-4, 1e-6) for ours, plain in pairs)
 
 

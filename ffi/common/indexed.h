@@ -25,7 +25,7 @@ struct Indexed {
 
   Space space;
   SmallVector<IndexArray, 2> indices;
-  bool wrap = false;  // negative indices count from the end
+  bool wrap = false;              // negative indices count from the end
   bool* saw_bad_index = nullptr;  // if given, the CPU kernels set it when they drop an update
 
   // In a scatter, points that differ along a windowed axis never share a target.

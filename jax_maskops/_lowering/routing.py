@@ -76,7 +76,8 @@ def must_repeat(kernel: Any, site: Site) -> bool:
 
 def elects_by_kernel(scatter: Any, site: Site) -> bool:
     """Whether a kernel finds the last writers for XLA's overwrite. Few are compared in pairs."""
-    return _may_assist(scatter, site) and _pairs(scatter, site) > MOST_PAIRED
+    assists = scatter.reduce == "assign" and _may_assist(scatter, site)
+    return assists and _pairs(scatter, site) > MOST_PAIRED
 
 
 def splits_long_sum(scatter: Any, site: Site) -> bool:
@@ -126,20 +127,20 @@ def _never(kernel: Any, site: Site) -> bool:
 
 def _scatter_wins_on_cuda(scatter: Any, site: Site) -> bool:
     """XLA's scatter computes its updates as it goes, so it is used wherever it is right."""
-    x, reduce = site.avals[1], scatter.reduce
+    x, reduce, terms = site.avals[1], scatter.reduce, _duplicates(scatter, site)
+    if x.dtype == np.complex128:
+        return True  # XLA would loop over the updates, or copy x
     if reduce == "assign":
         return False
     if reduce in ("mean", "prod") or scatter.count_ties or not scatter.combines_x:
         return True  # XLA would pass over x, or swap each element in
-    if _xla_is_deterministic():
-        return True
+    repeats = scatter.deterministic and _dtypes.kind(x.dtype) in "fc"
+    if terms > 1 and (repeats or _xla_is_deterministic()):
+        return True  # even in a maximum, XLA keeps whichever of two zeros comes first
     if reduce != "sum":
         return False
     if _dtypes.arithmetic(x.dtype) != x.dtype:
         return True  # XLA would round each partial sum, or widen all of x
-    terms = _duplicates(scatter, site)
-    if scatter.deterministic and _dtypes.kind(x.dtype) in "fc" and terms > 1:
-        return True
     if terms <= LONG_SUM:
         return False
     if origins.is_argument(site.values[2]) or math.prod(site.compact_shape(2)) == 1:
@@ -150,7 +151,8 @@ def _scatter_wins_on_cuda(scatter: Any, site: Site) -> bool:
 def _propagate_wins_on_cuda(propagate: Any, site: Site) -> bool:
     senders, ids = site.avals[1], site.avals[-1]
     is_half = _dtypes.arithmetic(senders.dtype) != senders.dtype
-    return is_half or must_repeat(propagate, site) or ids.shape[-1] > LONG_SUM
+    is_long = bool(propagate.pooled) or ids.shape[-1] > LONG_SUM
+    return is_half or is_long or must_repeat(propagate, site)
 
 
 _ON_CUDA = {

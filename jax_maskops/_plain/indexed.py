@@ -87,7 +87,7 @@ class Scatter:
             index = in_range(index, self._x.shape[axis], self._layout.wrap, jnp.array(True))
             loses &= jnp.equal(*both_ways(index))
         loses = loses.any(other)
-        # XLA would fuse the comparisons into the scatter, and repeat them for each element of a row.
+        # XLA would fuse the comparisons into the scatter, and repeat them all along a row.
         return loses if self._duplicates <= _MOST_FUSED else lax.optimization_barrier(loses)
 
     def reduce(
@@ -174,22 +174,6 @@ class Scatter:
             self._cells.scatter(lax.scatter_add, *pair) for pair in zip(own, added, strict=True)
         )
         return (whole + rest // count).astype(start.dtype)
-
-
-def split_sum(
-    layout: Layout, x: Array, updates: Array, targets: Array, owners: Array, lanes: int
-) -> Array:
-    """Adds to x and to spare slices after it, and then each `lanes` of those to their owner."""
-    (axis,), keep = layout.indexed_axes, jnp.array(True)
-    size, before = x.shape[axis], (slice(None),) * axis
-    padding = [(0, owners.size * lanes * (at == axis), 0) for at in range(x.ndim)]
-    totals = lax.pad(x, np.asarray(-0.0, x.dtype), padding)
-    cells = Addressing(dataclasses.replace(layout, wrap=False), totals.shape, [targets], keep)
-    totals = cells.scatter(lax.scatter_add, totals, updates)
-    spares = totals[*before, size:].reshape(*x.shape[:axis], -1, lanes, *x.shape[axis + 1 :])
-    to_owners = totals.at[*before, owners]
-    totals = to_owners.add(spares.sum(axis + 1), mode="drop", wrap_negative_indices=False)
-    return totals[*before, :size]
 
 
 def other_factors(

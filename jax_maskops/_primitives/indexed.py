@@ -16,6 +16,7 @@ from jax_maskops._lowering.sharding import Axes, Labels
 from jax_maskops._lowering.site import Site
 from jax_maskops._plain import indexed as plain
 from jax_maskops._plain.addressing import positions
+from jax_maskops._primitives import assisted
 from jax_maskops._primitives.check import UNCHECKED, After
 from jax_maskops._primitives.kernel import (
     Batch,
@@ -30,25 +31,8 @@ from jax_maskops._primitives.pending import PendingCheck
 from jax_maskops._shapes.layout import Layout, Shape
 
 
-# Of a long sum on a GPU: the terms that a target or a spare slice takes, and how many spare slices
-# share a batch of terms, so that their atomics do not queue.
-_KEPT_TERMS, _SPARE_LANES = 2048, 8
-
-
 def _shapes(arrays: Sequence[Any]) -> list[Shape]:
     return [array.shape for array in arrays]
-
-
-def _described(layout: Layout, x_shape: Shape, indices: Sequence[Array]) -> dict[str, Any]:
-    """The attributes that ffi/common/indexed.h lists."""
-    return {
-        "x_shape": x_shape,
-        "shape": layout.update_shape(x_shape, _shapes(indices)),
-        "axes": [-1 if window is None else window.axis for window in layout.targets],
-        "starts": [0 if window is None else window.start for window in layout.targets],
-        "steps": [0 if window is None else window.step for window in layout.targets],
-        "wrap": layout.wrap,
-    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +122,7 @@ class Indexed(Kernel):
             target,
             *leading,
             *(site.compact(at, index) for at, index in enumerate(indices, len(leading))),
-            **_described(self.layout, x_shape, indices),
+            **self.layout.attributes(x_shape, _shapes(indices)),
             **attributes,
             **dict(self.own_check),
         )
@@ -232,43 +216,21 @@ class Scatter(Indexed, name="scatter"):
     ) -> list[Array]:
         token = jnp.asarray(UNCHECKED) if self._trusts_indices(site) else token
         if routing.splits_long_sum(self, site):
-            return [self._split_sum(site, x, updates, *indices)]
+            return [assisted.long_sum(site, self.layout, x, updates, *indices)]
         if site.mesh is None:  # an index that is broadcast along rows names whole rows
             rows = [window.axis for window in self.layout.windows.values()]
             indices = tuple(site.compact_along(at, a, rows) for at, a in enumerate(indices, 3))
         scatter = plain.Scatter(self.layout, x, indices, token)
+        if routing.elects_by_kernel(self, site):
+            return [scatter.assign(updates, assisted.superseded(site, self.layout, x, indices))]
         if self.reduce == "assign":
-            return [scatter.assign(updates, self._superseded(site, scatter, x.shape, indices))]
+            superseded = None if site.runs_in_order else scatter.superseded(site.partitioned)
+            return [scatter.assign(updates, superseded)]
         fix_order = self.deterministic and site.platform != "cpu"
         result = scatter.reduce(self.reduce, updates, self.combines_x, site.partitioned, fix_order)
         if self.count_ties:
             return [result, scatter.ties(result, updates, self.include_self)]
         return [result]
-
-    def _superseded(
-        self, site: Site, scatter: Any, x_shape: Shape, indices: Sequence[Array]
-    ) -> Array | None:
-        if not routing.elects_by_kernel(self, site):
-            return None if site.runs_in_order else scatter.superseded(site.partitioned)
-        x_shape = self.layout.per_entry(x_shape, _shapes(indices))
-        described = _described(self.layout.compacted(), x_shape, indices)
-        flags = Result(described["shape"], np.bool_)
-        return site.call("superseded", *indices, results=[flags], **described)[0]
-
-    def _split_sum(self, site: Site, x: Array, updates: Array, index: Array) -> Array:
-        """The kernel sees a vector of ids, so that sums of any width share its call."""
-        (axis,), ids = self.layout.indexed_axes, index.ravel()
-        batches = 2 * (ids.size // _KEPT_TERMS)  # half full at most, as they form a hash table
-        targets, owners = site.call(
-            "split_long_sums",
-            ids,
-            results=[Result(ids.shape, np.int32), Result((batches,), np.int64)],
-            kept=_KEPT_TERMS,
-            lanes=_SPARE_LANES,
-            **_described(Layout((None,), 1, self.layout.wrap), (x.shape[axis],), [ids]),
-        )
-        targets, owners = targets.reshape(index.shape), (owners >> 32).astype(np.int32)
-        return plain.split_sum(self.layout, x, updates, targets, owners, _SPARE_LANES)
 
     def batched(self, batch: Batch, token: Array, x: Array, *others: Array) -> list[Array]:
         return self._batched().bind(one_token(token), batch.stretched(x), *others)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Shape = tuple[int, ...]
 
@@ -84,6 +84,17 @@ class Layout:
             1 if target is not None and target.whole and shape[target.axis] == 1 else size
             for size, target in zip(x_shape, self.targets, strict=True)
         )
+
+    def attributes(self, x_shape: Shape, index_shapes: Sequence[Shape]) -> dict[str, Any]:
+        """Of a kernel's call, as ffi/common/indexed.h lists them."""
+        return {
+            "x_shape": x_shape,
+            "shape": self.update_shape(x_shape, index_shapes),
+            "axes": [-1 if window is None else window.axis for window in self.targets],
+            "starts": [0 if window is None else window.start for window in self.targets],
+            "steps": [0 if window is None else window.step for window in self.targets],
+            "wrap": self.wrap,
+        }
 
     def compacted(self) -> "Layout":
         """The layout on an x that is cut down to its windows."""

@@ -122,7 +122,9 @@ def test_deterministic_results_do_not_depend_on_the_order(reduce, shim):
     ids, source = rng.integers(0, 9, 5_000), rng.uniform(0.9, 1.1, 5_000)
 
     def run(deterministic):
-        return mo.index_reduce(np.ones(9), 0, ids, source, reduce, deterministic=deterministic, **FFI)
+        return mo.index_reduce(
+            np.ones(9), 0, ids, source, reduce, deterministic=deterministic, **FFI
+        )
 
     with jax.enable_x64(True):
         assert len(outcomes(shim, run, True)) == 1

@@ -67,9 +67,9 @@ def flat(found):
 
 
 def test_every_target_is_registered():
-    """The other three are in the tests of routes and of programs."""
-    others = {"record", "superseded", "split_long_sums"}
-    assert kernels_in(every_case(implementation="ffi")) == set(_cuda.handlers) - others
+    assert kernels_in(every_case(implementation="ffi")) | kernels_in(
+        mo.checked(every_case)()
+    ) == set(_cuda.handlers)
 
 
 def test_an_unregistered_target_would_not_compile():
@@ -102,6 +102,13 @@ ROUTES = {
     "half sum": (into(mo.index_add), (2_000, 128), "bfloat16", 20_000, ["order", "scatter"]),
     "fixed sum": (into(mo.index_add, deterministic=True), (99,), "f4", 999, ["order", "scatter"]),
     "maximum": (into(mo.index_reduce, "amax"), (2_000, 128), "f4", 70_000, ["xla"]),
+    "fixed maximum": (
+        into(mo.index_reduce, "amax", deterministic=True),
+        (9,),
+        "f4",
+        99,
+        ["scatter"],
+    ),
     "product": (into(mo.index_reduce, "prod"), (2_000,), "f4", 70_000, ["scatter"]),
     "cache write": (into(mo.index_copy), (2**17, 1024), "bfloat16", 8_192, ["superseded", "xla"]),
     "small cache write": (into(mo.index_copy), (2**17, 1024), "bfloat16", 32, ["xla"]),
@@ -125,7 +132,7 @@ def test_a_long_sum_of_an_expression_builds_no_array_of_its_terms():
     nodes, edges = 170_000, 1_200_000
     program = compiled(send_activations, like(nodes, 128), like(edges, dtype="int32"), None)
     assert kernels_in(program) == {"check", "split_long_sums"}
-    assert program.memory_analysis().temp_size_in_bytes < 1.1 * 4 * nodes * 128
+    assert program.memory_analysis().temp_size_in_bytes < 4 * (1.1 * nodes * 128 + 2 * edges)
 
 
 def thunks_of(problem, under_checked=False):
@@ -179,7 +186,24 @@ def test_a_donated_x_is_not_copied(name, implementation):
         memory = program.memory_analysis()
         assert memory.alias_size_in_bytes == 4 * ROWS * WIDTH
         assert memory.temp_size_in_bytes < memory.alias_size_in_bytes / 100
-        assert not re.search(rf"= f32\[{ROWS},{WIDTH}\]\S* (copy|fusion.*kind=kLoop)", program.as_text())
+        assert not re.search(
+            rf"= f32\[{ROWS},{WIDTH}\]\S* (copy|fusion.*kind=kLoop)", program.as_text()
+        )
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "bfloat16", "float64", "complex64", "complex128"]
+)
+@pytest.mark.parametrize("method", ["set", "add"])
+def test_no_dtype_makes_xla_loop_or_copy(method, dtype):
+    def update(x, ids, new):
+        return getattr(mo.at(x)[ids], method)(new)
+
+    with jax.enable_x64(True):
+        inputs = like(ROWS, 64, dtype=dtype), like(999, dtype="int32"), like(999, 64, dtype=dtype)
+        program = compiled(update, *inputs, donate_argnums=0)
+    assert " while(" not in program.as_text()
+    assert program.memory_analysis().temp_size_in_bytes < 1 << 20
 
 
 def test_a_deterministic_row_sum_needs_little_memory_beside_its_data():

@@ -30,7 +30,9 @@ def test_its_cases_run_every_kernel():
         return jax.value_and_grad(total)(x)
 
     program = jax.jit(everything).lower(*self_check._inputs(jax.devices("cpu")[0])).as_text()
-    assert set(re.findall(r"custom_call @maskops_(\w+)", program)) | {"record"} == set(_cpu.handlers)
+    assert set(re.findall(r"custom_call @maskops_(\w+)", program)) | {"record"} == set(
+        _cpu.handlers
+    )
 
 
 def test_a_wrong_kernel_fails_it(monkeypatch, capsys):

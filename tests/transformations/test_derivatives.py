@@ -143,7 +143,8 @@ def test_only_the_gradient_that_is_asked_for_is_computed(name, argument, expecte
 def test_every_gradient_keeps_the_check(case):
     for argument in case.floats:
         gradient = jax.grad(lambda *arrays: case.bound()(*arrays).sum(), argument)
-        assert "check" in kernels(jax.jit(gradient).lower(*case.arguments()).as_text())
+        # Only a check has a side effect, or a kernel that does the check itself.
+        assert "has_side_effect = true" in jax.jit(gradient).lower(*case.arguments()).as_text()
 
 
 @over(IN_PLACE)

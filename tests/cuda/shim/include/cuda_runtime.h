@@ -44,7 +44,7 @@ struct Controls {
   std::atomic<int64_t> calls_to_fail;  // if positive, counts calls down to the one that fails
   std::atomic<int64_t> waits, sorts;
   std::atomic<int64_t> operations;  // launches, memsets and copies, apart from those of sorts
-  std::atomic<int64_t> work;  // threads started, and bytes set or copied
+  std::atomic<int64_t> work;        // threads started, and bytes set or copied
 };
 extern "C" __attribute__((visibility("default"))) Controls maskops_shim;
 
