@@ -106,7 +106,7 @@ MASKOPS_KERNEL reduce_tiles(T* words, MASKOPS_CONSTANT Tiling tiling,
     // The team that began a group finishes it.
     if (continues) handed_over[threadIdx.x] = accs;
     const auto last = begin < end && !continues ? groups.places[end - 1] : Groups::Place{};
-    T* const unfinished = last.group_end > end && begin < end ? word_of(last.entry) : nullptr;
+    T* const unfinished = last.group_end > end ? word_of(last.entry) : nullptr;
     __syncthreads();
     if (!unfinished) continue;
     for (int at = end, from = threadIdx.x; at < last.group_end; at += share) {

@@ -25,7 +25,10 @@ _FRESH_PAGE_BYTES = 32 << 20
 _TINY_INDICES, _TINY_ELEMENTS, _TINY_COPY_BYTES = 128, 768, 64 << 10
 _SCATTER_CONVERTS_BFLOAT16 = jax.__version_info__ < (0, 11, 2)  # all of x, to float32 and back
 
-# On a GPU, splitting a long sum costs a copy of x, which is small beside this many times as much.
+# On a GPU, XLA's passes over this many updates, and over an x of up to _DENSE times their size,
+# should cost less than the dozen launches of a sort.
+_FEW_UPDATES, _DENSE = 1 << 23, 4
+# Splitting a long sum costs a copy of x, which is small beside this many times as much.
 _SPLIT_UPDATES_PER_ELEMENT = 4
 _SPLIT_ROW = 4  # elements; for shorter rows, splitting takes as long as the sum
 _MOST_SPLIT = 1 << 26  # terms; with more, adding up the spare targets is itself a long sum
@@ -132,15 +135,18 @@ def _scatter_wins_on_cuda(scatter: Any, site: Site) -> bool:
         return True  # XLA would loop over the updates, or copy x
     if reduce == "assign":
         return False
-    if reduce in ("mean", "prod") or scatter.count_ties or not scatter.combines_x:
-        return True  # XLA would pass over x, or swap each element in
     repeats = scatter.deterministic and _dtypes.kind(x.dtype) in "fc"
     if terms > 1 and (repeats or _xla_is_deterministic()):
         return True  # even in a maximum, XLA keeps whichever of two zeros comes first
+    if reduce == "prod":
+        return True  # XLA would swap each element in
+    widens = reduce == "mean" or (reduce == "sum" and _dtypes.arithmetic(x.dtype) != x.dtype)
+    if widens or scatter.count_ties or not scatter.combines_x:  # XLA passes over all of x for these
+        updates = _updates(scatter, site)
+        is_small = terms <= LONG_SUM and updates <= _FEW_UPDATES and x.size <= _DENSE * updates
+        return not is_small or x.dtype == np.complex64
     if reduce != "sum":
         return False
-    if _dtypes.arithmetic(x.dtype) != x.dtype:
-        return True  # XLA would round each partial sum, or widen all of x
     if terms <= LONG_SUM:
         return False
     if origins.is_argument(site.values[2]) or math.prod(site.compact_shape(2)) == 1:
@@ -150,9 +156,11 @@ def _scatter_wins_on_cuda(scatter: Any, site: Site) -> bool:
 
 def _propagate_wins_on_cuda(propagate: Any, site: Site) -> bool:
     senders, ids = site.avals[1], site.avals[-1]
+    if propagate.pooled or ids.shape[-1] > LONG_SUM or must_repeat(propagate, site):
+        return True
     is_half = _dtypes.arithmetic(senders.dtype) != senders.dtype
-    is_long = bool(propagate.pooled) or ids.shape[-1] > LONG_SUM
-    return is_half or is_long or must_repeat(propagate, site)
+    is_large = max(_messages(site), site.results[0].size) > _FEW_UPDATES
+    return senders.dtype == np.complex128 or (is_half and is_large)
 
 
 _ON_CUDA = {
@@ -193,9 +201,7 @@ def _gather_wins(gather: Any, site: Site) -> bool:
 
 def _edges_win(kernel: Any, site: Site) -> bool:
     """Messages about as large as their ids cost less to build than to look up one by one."""
-    nodes, ids = site.avals[1], site.avals[-1]
-    batch = lax.broadcast_shapes(*(aval.shape[: ids.ndim - 1] for aval in site.avals[1:]))
-    messages = math.prod((*batch, ids.shape[-1], *nodes.shape[ids.ndim :]))
+    nodes, ids, messages = site.avals[1], site.avals[-1], _messages(site)
     skips_rows = origins.is_elementwise(site.values[1]) and nodes.size > messages
     return messages > max(4 * ids.size, _TINY_ELEMENTS) and not skips_rows
 
@@ -261,6 +267,13 @@ def _pairs(scatter: Any, site: Site) -> int:
 def _updates(scatter: Any, site: Site) -> int:
     shapes = [index.shape for index in site.avals[3:]]
     return math.prod(scatter.layout.update_shape(site.avals[1].shape, shapes))
+
+
+def _messages(site: Site) -> int:
+    """The elements that message passing would build."""
+    nodes, ids = site.avals[1], site.avals[-1]
+    batch = lax.broadcast_shapes(*(aval.shape[: ids.ndim - 1] for aval in site.avals[1:]))
+    return math.prod((*batch, ids.shape[-1], *nodes.shape[ids.ndim :]))
 
 
 def _bytes(aval: Any) -> int:

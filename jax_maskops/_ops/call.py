@@ -140,8 +140,10 @@ class Address:
         reduce: str,
         include_self: bool = True,
         neutral_x: bool = False,
+        unique: bool = False,
     ) -> Array:
         scatter = self.gather.scatter(reduce, bool(include_self) or reduce == "assign", neutral_x)
+        scatter = dataclasses.replace(scatter, unique=unique and reduce == "assign")
         return reduce_into(scatter, self.token, x, updates.astype(x.dtype), *self.indices)
 
 

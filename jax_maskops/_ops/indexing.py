@@ -47,7 +47,7 @@ def index_put(
             f"{name}: accumulate is traced; expected a bool that is known at trace time"
         )
     reduce = "sum" if accumulate else "assign"
-    return _update(name, x, tuple(indices), values, reduce, options, wrap_negative_indices)
+    return _update(name, x, tuple(indices), values, reduce, options, wrap_negative_indices, False)
 
 
 class at:
@@ -83,9 +83,11 @@ def _updater(method: str, reduce: str, doc: str) -> Any:
         implementation: Implementation = None,
         deterministic: bool | None = None,
         wrap_negative_indices: bool = True,
+        unique_indices: bool = False,
     ) -> Array:
         options = resolve(name, mode, implementation, deterministic)
-        return _update(name, self._x, self._index, values, reduce, options, wrap_negative_indices)
+        flags = wrap_negative_indices, unique_indices
+        return _update(name, self._x, self._index, values, reduce, options, *flags)
 
     update.__name__, update.__doc__ = method, doc
     return update
@@ -142,10 +144,11 @@ def _update(
     reduce: str,
     options: Options,
     wrap: bool,
+    unique: bool,
 ) -> Array:
     x = inputs.array(name, "x", x)
     items, arrays = index_items.split(name, index)
-    run = program(_write, name, options, items, wrap, reduce)
+    run = program(_write, name, options, items, wrap, unique, reduce)
     return run(x, inputs.values(name, "values", values, x.dtype), *arrays)
 
 
@@ -174,6 +177,7 @@ def _write(
     call: Call,
     items: tuple[Item, ...],
     wrap: bool,
+    unique: bool,
     reduce: str,
     x: Array,
     values: Array,
@@ -184,7 +188,8 @@ def _write(
     cells, values = with_shape(x, plan.x_shape), values.astype(x.dtype)
     if mask is None:
         shape = rules.aligned(call.name, "values", values.shape, address.update_shape(cells))
-        return with_shape(address.write(cells, with_shape(values, shape), reduce), x.shape)
+        written = address.write(cells, with_shape(values, shape), reduce, unique=bool(unique))
+        return with_shape(written, x.shape)
     view = _masked_view(call, plan, address, cells, mask).updated(values, reduce)
     return with_shape(view if _is_all_of_x(plan) else address.write(cells, view, "assign"), x.shape)
 

@@ -50,7 +50,10 @@ def gather(
 class Scatter:
     """The scatters of one layout and its indices."""
 
-    def __init__(self, layout: Layout, x: Array, indices: Sequence[Array], token: Array):
+    def __init__(
+        self, layout: Layout, x: Array, indices: Sequence[Array], token: Array, neutral_x: bool
+    ):
+        self._neutral_x = neutral_x
         self._layout, self._x, self._indices, self._token = layout, x, indices, token
         self._index_shapes = [index.shape for index in indices]
         self._duplicates = layout.most_duplicates(self._index_shapes)
@@ -124,8 +127,8 @@ class Scatter:
         total = self._cells.scatter(combine, start.astype(wide), updates)
         if reduce == "mean":
             total = _divided(total, self._operands(include_self))
-        if wide == dtype and reduce != "mean":
-            return total
+        if (wide == dtype or self._neutral_x) and reduce != "mean":
+            return total.astype(dtype)
         # XLA's conversions and divisions flush subnormal numbers, which untouched cells must keep.
         return jnp.where(self._touched(), total.astype(dtype), x)
 

@@ -161,7 +161,7 @@ class Gather(Indexed, name="gather"):
         # A float8 gradient is summed as float32, since float8 only ever moves.
         dtype = np.float32 if _dtypes.is_float8(x.dtype) else x.dtype
         zeros = constant(0, x.shape, dtype)
-        total = self.scatter("sum")(token, zeros, cotangent.astype(dtype), *indices)
+        total = self.scatter("sum", neutral_x=True)(token, zeros, cotangent.astype(dtype), *indices)
         return {1: total.astype(x.dtype)}
 
 
@@ -177,6 +177,7 @@ class Scatter(Indexed, name="scatter"):
     include_self: bool = True
     count_ties: bool = False
     neutral_x: bool = False  # x is all the reduction's identity
+    unique: bool = False  # the caller leaves open which duplicate of an overwrite wins
 
     linear = (1, 2)
 
@@ -220,7 +221,9 @@ class Scatter(Indexed, name="scatter"):
         if site.mesh is None:  # an index that is broadcast along rows names whole rows
             rows = [window.axis for window in self.layout.windows.values()]
             indices = tuple(site.compact_along(at, a, rows) for at, a in enumerate(indices, 3))
-        scatter = plain.Scatter(self.layout, x, indices, token)
+        scatter = plain.Scatter(self.layout, x, indices, token, self.neutral_x)
+        if self.unique:
+            return [scatter.assign(updates, jnp.array(False))]
         if routing.elects_by_kernel(self, site):
             return [scatter.assign(updates, assisted.superseded(site, self.layout, x, indices))]
         if self.reduce == "assign":
@@ -256,7 +259,8 @@ class Scatter(Indexed, name="scatter"):
         found = {}
         if wanted[2]:
             found[2] = self.gather()(token, cotangent, *indices)
-            if self.reduce == "assign" and self.layout.most_duplicates(_shapes(indices)) != 1:
+            has_rivals = not self.unique and self.layout.most_duplicates(_shapes(indices)) != 1
+            if self.reduce == "assign" and has_rivals:
                 last = self._is_last(token, x.shape, indices)
                 found[2] = jnp.where(last, found[2], np.zeros((), x.dtype))
         if wanted[1] and self.reduce == "sum" and self.include_self:

@@ -85,6 +85,10 @@ def over(function, **options):
     return lambda x, ids, new: function(new, ids, len(x), **options)
 
 
+def write_unique(x, ids, new):
+    return mo.at(x)[ids].set(new, unique_indices=True)
+
+
 def send(x, ids, new):
     return mo.gather_segment_sum(x, ids, ids, 999)
 
@@ -99,7 +103,13 @@ ROUTES = {
     "long row sum": (over(mo.segment_sum), (2_000, 128), "f4", 70_000, ["scatter"]),
     "scalar sum": (into(mo.scatter_add), (10**7,), "f4", 60_000, ["xla"]),
     "long scalar sum": (into(mo.scatter_add), (10**7,), "f4", 100_000, ["scatter"]),
-    "half sum": (into(mo.index_add), (2_000, 128), "bfloat16", 20_000, ["order", "scatter"]),
+    "half sum": (over(mo.segment_sum), (2_000, 128), "bfloat16", 20_000, ["xla"] * 3),
+    "large half sum": (into(mo.index_add), (2_000, 512), "bfloat16", 20_000, ["order", "scatter"]),
+    "sparse half sum": (into(mo.index_add), (99_000, 128), "bfloat16", 99, ["order", "scatter"]),
+    "mean": (over(mo.segment_mean), (2_000, 128), "f4", 20_000, ["xla"] * 5),
+    "long mean": (over(mo.segment_mean), (2_000, 128), "f4", 70_000, ["order", "scatter"]),
+    "unique cache write": (write_unique, (2**17, 1024), "bfloat16", 8_192, ["xla"]),
+    "half messages": (send, (2_000, 64), "bfloat16", 20_000, ["xla"] * 3),
     "fixed sum": (into(mo.index_add, deterministic=True), (99,), "f4", 999, ["order", "scatter"]),
     "maximum": (into(mo.index_reduce, "amax"), (2_000, 128), "f4", 70_000, ["xla"]),
     "fixed maximum": (

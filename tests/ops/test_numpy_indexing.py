@@ -156,3 +156,25 @@ def test_size_pads_the_axis_of_the_mask(route):
     x = np.arange(12).reshape(2, 2, 3)
     read = jax.jit(lambda mask: mo.at(x)[1, :, mask].get(size=3, fill_value=-1, **route))
     assert_equals(read(np.array([True, False, True])), [[6, 9], [8, 11], [-1, -1]])
+
+
+@pytest.mark.parametrize("implementation", [None, "ffi", "xla"])
+@pytest.mark.parametrize("count", [3, 2_000])
+def test_unique_indices_change_no_result(count, implementation):
+    rng = np.random.default_rng(0)
+    ids = rng.permutation(2 * count)[:count]
+    ids[:2] = 2 * count  # padding may repeat
+    x, values = (rng.random((n, 2), np.float32) for n in (2 * count, count))
+
+    def run(method, ids, **hint):
+        def update(x, values):
+            options = {"mode": "drop", "implementation": implementation, **hint}
+            return getattr(mo.at(x)[ids], method)(values, **options)
+
+        result, pull_back = jax.vjp(update, x, values)
+        return result, *pull_back(result)
+
+    # Only an overwrite relies on the hint, so for a maximum it may be wrong.
+    for method, own in (("set", ids), ("max", ids // 3)):
+        pairs = zip(run(method, own, unique_indices=True), run(method, own), strict=True)
+        assert all(np.array_equal(*pair) for pair in pairs)
