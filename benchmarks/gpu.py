@@ -37,6 +37,7 @@ HEADER = (
 )
 
 _torch_lock = threading.Lock()
+_checked_lock = threading.Lock()  # overlapping calls compile programs that a lone one cannot use
 
 
 def _runner(call: Callable, arrays: list[Any], donates: bool) -> Runner:
@@ -80,7 +81,10 @@ def prepare(workload: Workload) -> dict[str, Runner]:
             calls[f"plain {number} {way}"] = jitted(function, compiler_options=flags)
     runners = {key: _runner(call, arrays, interface == "donated") for key, call in calls.items()}
 
-    found = {key: timing.samples(runner()) for key, runner in runners.items()}
+    found = {}
+    for key, runner in runners.items():
+        with _checked_lock if key == "checked" else contextlib.nullcontext():
+            found[key] = timing.samples(runner())
     if in_torch := interfaces.torch_runner(problem, interface, host, waits=False):
         with _torch_settings(workload):
             runners["torch"], found["torch"] = in_torch, timing.samples(in_torch())
