@@ -51,7 +51,12 @@ class Scatter:
     """The scatters of one layout and its indices."""
 
     def __init__(
-        self, layout: Layout, x: Array, indices: Sequence[Array], token: Array, neutral_x: bool
+        self,
+        layout: Layout,
+        x: Array,
+        indices: Sequence[Array],
+        token: Array,
+        neutral_x: bool = False,
     ):
         self._neutral_x = neutral_x
         self._layout, self._x, self._indices, self._token = layout, x, indices, token

@@ -9,7 +9,7 @@ _COLLECTIVE = re.compile(
 
 def kernels(text):
     """The name of each kernel call, in StableHLO or in compiled HLO."""
-    return re.findall(r'(?:custom_call @|custom_call_target=")maskops_(\w+)', text)
+    return re.findall(r'(?:custom_call @|custom_call_target=")maskops_(?:emulated_)?(\w+)', text)
 
 
 def collectives(compiled):
