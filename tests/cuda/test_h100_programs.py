@@ -168,7 +168,19 @@ def test_a_graph_network_looks_at_each_array_of_ids_once(layer, dtype, shared):
     problem = programs.graph_network(np.random.default_rng(0), layer, 32, 999, 70_000, 32, dtype)
     found = flat(thunks_of(problem))
     assert 1 <= found.count("check") <= 2
-    assert found.count(shared) == 2
+    for target in ("order", "split_long_sums"):
+        assert found.count(target) == (2 if target == shared else 0)
+
+
+@pytest.mark.parametrize("implementation", ["ffi", "xla"])
+def test_a_check_needs_no_callback_which_the_compilation_cache_would_refuse(implementation):
+    def lowered():
+        read = jax.jit(lambda x, ids: mo.index_select(x, 0, ids, implementation=implementation))
+        return read.lower(like(9), like(3, dtype="int32")).as_text()
+
+    for target, text in (("check", lowered()), ("record", mo.checked(lowered)())):
+        assert f"maskops_{target}" in text
+        assert "callback" not in text
 
 
 UPDATES = {
