@@ -145,9 +145,7 @@ def _scatter_wins_on_cuda(scatter: Any, site: Site) -> bool:
         updates = _updates(scatter, site)
         is_small = terms <= LONG_SUM and updates <= _FEW_UPDATES and x.size <= _DENSE * updates
         return not is_small or x.dtype == np.complex64
-    if reduce != "sum":
-        return False
-    if terms <= LONG_SUM:
+    if reduce != "sum" or terms <= LONG_SUM:
         return False
     if origins.is_argument(site.values[2]) or math.prod(site.compact_shape(2)) == 1:
         return True  # there is nothing to fuse, and the kernel does not slow down on busy targets

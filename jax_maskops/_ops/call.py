@@ -13,7 +13,7 @@ from jax_maskops._ops.options import Options
 from jax_maskops._primitives.check import UNCHECKED, Check
 from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.statuses import Range
-from jax_maskops._shapes.layout import Layout, Shape
+from jax_maskops._shapes.layout import Layout, Shape, index_bounds
 
 _REDUCTIONS = {name: name for name in ("sum", "prod", "mean", "amax", "amin")}
 _REDUCTIONS |= {"add": "sum", "mul": "prod", "multiply": "prod"}
@@ -23,7 +23,7 @@ def index_range(argument: str, axis: int, size: int, wrap: bool = False) -> Rang
     where = "" if argument == "index" else f" in {argument}"
     message = f"index {{}}{where} is out of range for axis {axis} with size {size}"
     hint = '. If it is meant as padding, mode="drop" treats it so'
-    return Range(-size if wrap else 0, size - 1, message, hint)
+    return Range(*index_bounds(size, wrap), message, hint)
 
 
 class Requirement(NamedTuple):

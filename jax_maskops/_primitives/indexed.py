@@ -28,7 +28,7 @@ from jax_maskops._primitives.kernel import (
     single_cpu_site,
 )
 from jax_maskops._primitives.pending import PendingCheck
-from jax_maskops._shapes.layout import Layout, Shape
+from jax_maskops._shapes.layout import Layout, Shape, index_bounds
 
 
 def _shapes(arrays: Sequence[Any]) -> list[Shape]:
@@ -63,8 +63,7 @@ class Indexed(Kernel):
         return Kernel.lower(kernel, ctx, *values)
 
     def _bounds(self, x_shape: Shape) -> list[Bounds]:
-        sizes = (x_shape[axis] for axis in self.layout.indexed_axes)
-        return [(-size if self.layout.wrap else 0, size - 1) for size in sizes]
+        return [index_bounds(x_shape[axis], self.layout.wrap) for axis in self.layout.indexed_axes]
 
     def gather(self) -> "Gather":
         return Gather(self.layout, **self.options)

@@ -21,6 +21,11 @@ class Window(NamedTuple):
         return self.size is None
 
 
+def index_bounds(size: int, wrap: bool) -> tuple[int, int]:
+    """The lowest and the highest index into an axis."""
+    return -size if wrap else 0, size - 1
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """Pairs each point of an update space with one element of x.
