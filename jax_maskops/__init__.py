@@ -23,8 +23,9 @@ from jax_maskops._ops.in_place import (
 )
 from jax_maskops._ops.indexing import at, index_put
 from jax_maskops._ops.masks import masked_fill, masked_scatter, masked_select
-from jax_maskops._ops.messages import gather_segment_sum
+from jax_maskops._ops.messages import edge_dot, gather_segment_reduce, gather_segment_sum
 from jax_maskops._ops.options import options
+from jax_maskops._ops.ordered_ids import Segments
 from jax_maskops._ops.segments import (
     segment_argmax,
     segment_argmin,
@@ -34,7 +35,9 @@ from jax_maskops._ops.segments import (
     segment_min,
     segment_prod,
     segment_softmax,
+    segment_std,
     segment_sum,
+    segment_var,
 )
 from jax_maskops._ops.slices import index_add, index_copy, index_fill, index_reduce, index_select
 
@@ -42,9 +45,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CheckError",
+    "Segments",
     "at",
     "checked",
+    "edge_dot",
     "gather",
+    "gather_segment_reduce",
     "gather_segment_sum",
     "index_add",
     "index_add_",
@@ -79,5 +85,7 @@ __all__ = [
     "segment_min",
     "segment_prod",
     "segment_softmax",
+    "segment_std",
     "segment_sum",
+    "segment_var",
 ]

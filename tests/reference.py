@@ -198,23 +198,40 @@ def limits(dtype):
     return (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_integer(dtype) else (-np.inf, np.inf)
 
 
+def along_any_axis(function):
+    def along(data, ids, count, axis=0, **keywords):
+        axis %= max(data.ndim, 1)
+        labelled, leading = range(axis, axis + ids.ndim), range(ids.ndim)
+        out = function(np.moveaxis(data, labelled, leading), ids, count, **keywords)
+        if function.__name__ == "segment_softmax":
+            return np.moveaxis(out, leading, labelled)
+        return np.moveaxis(out, 0, axis)
+
+    return along
+
+
+@along_any_axis
 def segment_sum(data, ids, count):
     return segment_reduce(data, ids, count, "sum", 0)
 
 
+@along_any_axis
 def segment_mean(data, ids, count):
     return segment_reduce(data, ids, count, "mean", 0)
 
 
+@along_any_axis
 def segment_prod(data, ids, count):
     return segment_reduce(data, ids, count, "prod", 1)
 
 
+@along_any_axis
 def segment_max(data, ids, count, fill_value=None):
     empty = limits(data.dtype)[0] if fill_value is None else fill_value
     return segment_reduce(data, ids, count, "amax", empty)
 
 
+@along_any_axis
 def segment_min(data, ids, count, fill_value=None):
     empty = limits(data.dtype)[1] if fill_value is None else fill_value
     return segment_reduce(data, ids, count, "amin", empty)
@@ -228,19 +245,23 @@ def segment_locate(data, ids, count, reduce):
     return per_segment(data, ids, count, first_best, -1, np.int32)
 
 
+@along_any_axis
 def segment_argmax(data, ids, count):
     return segment_locate(data, ids, count, "amax")
 
 
+@along_any_axis
 def segment_argmin(data, ids, count):
     return segment_locate(data, ids, count, "amin")
 
 
+@along_any_axis
 def segment_logsumexp(data, ids, count):
     with np.errstate(invalid="ignore"):
         return per_segment(data, ids, count, lambda _, v: np.logaddexp.reduce(v), -np.inf)
 
 
+@along_any_axis
 def segment_softmax(data, ids, count):
     """Logits of +inf share everything evenly."""
     out = np.zeros((ids.size, *data.shape[ids.ndim :]), data.dtype)
@@ -253,13 +274,55 @@ def segment_softmax(data, ids, count):
     return out.reshape(data.shape)
 
 
-def gather_segment_sum(data, source_ids, segment_ids, count, weights=None):
+@along_any_axis
+def segment_var(data, ids, count, ddof=0, finish=lambda variance: variance):
+    def variance(_, values):
+        mean = sum(values) / len(values)
+        squares = sum((value - mean) * (value - mean) for value in values)
+        return finish(squares / (len(values) - ddof)) if len(values) > ddof else 0
+
+    return per_segment(data, ids, count, variance, 0)
+
+
+@along_any_axis
+def segment_std(data, ids, count, ddof=0):
+    return segment_var(data, ids, count, ddof=ddof, finish=math.sqrt)
+
+
+def gather_segment_reduce(data, source_ids, ids, count, reduce, weights=None, fill_value=None):
+    source_ids, ids = np.broadcast_arrays(source_ids, ids)
+    shape = (*ids.shape, *data.shape[1:])
+    if weights is not None:
+        weights = np.broadcast_to(weights.T, shape[::-1]).T
     updates = []
-    for edge, (sender, receiver) in enumerate(zip(source_ids, segment_ids, strict=True)):
+    for edge in np.ndindex(ids.shape):
+        sender = int(source_ids[edge])
         for rest in np.ndindex(data.shape[1:]) if 0 <= sender < len(data) else ():
-            weight = 1 if weights is None else weights.item((edge, *rest)[: weights.ndim])
-            updates.append(((int(receiver), *rest), weight * data.item((int(sender), *rest))))
-    return write(np.zeros((count, *data.shape[1:]), data.dtype), updates, "sum")
+            message = data.item((sender, *rest))
+            message *= 1 if weights is None else weights.item((*edge, *rest))
+            message = stored(message, data.dtype) if is_integer(data.dtype) else message
+            updates.append(((int(ids[edge]), *rest), message))
+    if fill_value is None:
+        fill_value = limits(data.dtype)[reduce == "amin"] if reduce in ("amax", "amin") else 0
+    empty = np.full((count, *data.shape[1:]), fill_value, data.dtype)
+    return write(empty, updates, reduce, include_self=False)
+
+
+def gather_segment_sum(data, source_ids, segment_ids, count, weights=None):
+    return gather_segment_reduce(data, source_ids, segment_ids, count, "sum", weights)
+
+
+def edge_dot(a, a_ids, b, b_ids):
+    a_ids, b_ids = np.broadcast_arrays(a_ids, b_ids)
+    row = np.broadcast_shapes(a.shape[1:], b.shape[1:])
+    a, b = (np.broadcast_to(own, (len(own), *row)) for own in (a, b))
+    out = np.zeros((*a_ids.shape, *row[:-1]), a.dtype)
+    for edge in np.ndindex(a_ids.shape):
+        left, right = int(a_ids[edge]), int(b_ids[edge])
+        for head in np.ndindex(row[:-1]) if inside((left, right), (len(a), len(b))) else ():
+            pairs = zip(a[left, *head].tolist(), b[right, *head].tolist(), strict=True)
+            out[*edge, *head] = stored(sum(x * y for x, y in pairs), a.dtype)
+    return out
 
 
 def gradient(function, x, step=1e-6):

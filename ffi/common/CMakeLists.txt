@@ -1,4 +1,4 @@
-add_library(maskops_common STATIC call.cc check.cc graph.cc indexed.cc masked.cc)
+add_library(maskops_common STATIC call.cc check.cc graph.cc indexed.cc masked.cc ordering.cc)
 target_include_directories(maskops_common PUBLIC ..)
 target_include_directories(maskops_common SYSTEM PUBLIC "${JAXLIB_DIR}/include")
 # No fused multiply-adds, so that every instruction set rounds alike.

@@ -97,6 +97,16 @@ T attribute(const XLA_FFI_Attrs& attributes, std::string_view name) {
 
 void fail(const char* message) { throw std::invalid_argument(message); }
 
+Reduce reduce_named(std::string_view name) {
+  if (name == "assign") return Reduce::kAssign;
+  if (name == "sum") return Reduce::kSum;
+  if (name == "prod") return Reduce::kProd;
+  if (name == "mean") return Reduce::kMean;
+  if (name == "amax") return Reduce::kMax;
+  if (name == "amin") return Reduce::kMin;
+  fail("unknown reduction");
+}
+
 bool Array::broadcasts_to(Shape other) const {
   return std::ranges::equal(shape, other, [](int64_t a, int64_t b) { return a == b || a == 1; });
 }

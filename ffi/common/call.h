@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/dtype.h"
+#include "common/reductions.h"
 #include "common/space.h"
 
 struct XLA_FFI_Attrs;
@@ -41,6 +42,9 @@ Space space_of(Shape shape, size_t begin, size_t end, std::initializer_list<cons
 
 // The number of elements in a shape. Throws if a size is negative or the product is absurd.
 int64_t element_count(Shape shape);
+
+// Of the attribute `reduce`.
+Reduce reduce_named(std::string_view name);
 
 // Accessors throw if the buffer or attribute is missing or of another type.
 //

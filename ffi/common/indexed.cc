@@ -6,16 +6,6 @@
 namespace maskops {
 namespace {
 
-Reduce reduce_named(std::string_view name) {
-  if (name == "assign") return Reduce::kAssign;
-  if (name == "sum") return Reduce::kSum;
-  if (name == "prod") return Reduce::kProd;
-  if (name == "mean") return Reduce::kMean;
-  if (name == "amax") return Reduce::kMax;
-  if (name == "amin") return Reduce::kMin;
-  fail("unknown reduction");
-}
-
 bool window_fits(int64_t start, int64_t step, int64_t length, int64_t bound) {
   if (length == 0) return true;
   const __int128 last = start + __int128{step} * (length - 1);
@@ -52,8 +42,10 @@ Indexed decode(const Call& call, size_t first_index, const Array& x, const Array
             "a window leaves x");
     if (!empty) origin += starts[axis] * x.stride(axis);
   }
-  // On CUDA, the results of a sort may follow the indices.
-  const size_t end = call.has("sorted") ? call.integer("sorted") : call.operand_count();
+  // An ordering may follow the indices, and on CUDA the results of a sort.
+  const size_t end = call.has("ordering") ? call.integer("ordering")
+                     : call.has("sorted") ? call.integer("sorted")
+                                          : call.operand_count();
   require(end == first_index + result.indices.size(), "too many index arrays");
 
   result.space = Space(Indexed::kIndex + int(result.indices.size()));
@@ -139,6 +131,21 @@ ScatterProblem::ScatterProblem(const Call& call)
     ties = call.result(1);
     require(reduce != Reduce::kAssign, "only amax and amin have ties");
     require(ties.dtype == DType::kU32 && ties.has_shape(out.shape), "ties must be uint32 like x");
+  }
+  if (call.has("ordering")) {
+    const Shape shape = call.integers("shape"), axes = call.integers("axes");
+    require(indexed.indices.size() == 1 && axes[0] < 0 && !indexed.wrap && !shape.empty() &&
+                indexed.indices[0].values.size == shape[0] &&
+                indexed.indices[0].values.shape[0] == shape[0] &&
+                std::ranges::equal(shape.subspan(1), out.shape.subspan(1)) &&
+                updates.has_shape(shape) && reduce != Reduce::kAssign,
+            "an ordering serves only to reduce whole rows by one vector of ids");
+    for (size_t axis = 1; axis < axes.size(); ++axis) {
+      require(axes[axis] == int64_t(axis) && call.integers("steps")[axis] == 1,
+              "an ordering serves only to reduce whole rows by one vector of ids");
+    }
+    ordering = ordering_of(call, shape[0], out.shape[0]);
+    require(ordering.array.shape.size() == 1, "a scatter's ordering has no batch axes");
   }
 }
 

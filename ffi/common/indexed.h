@@ -9,6 +9,7 @@
 #pragma once
 
 #include "common/call.h"
+#include "common/ordering.h"
 #include "common/reductions.h"
 
 namespace maskops {
@@ -52,6 +53,10 @@ struct Cells {
 
 // (token, x, updates, indices...) -> (out[, ties]). x is whole, or one element standing for all.
 // Attributes: `reduce`, `include_self`, `count_ties`. Updates with a bad index are dropped.
+//
+// ordered_scatter: (token, x, updates, ids, ordering), with the attribute `ordering` too. x is
+// [segments, row...], the updates are [entries, row...] and not broadcast, and the ids are
+// [entries, 1...] and do not wrap. The reduction is any but "assign".
 struct ScatterProblem {
   explicit ScatterProblem(const Call& call);
   ScatterProblem() = default;
@@ -61,6 +66,7 @@ struct ScatterProblem {
   Reduce reduce = Reduce::kSum;
   bool include_self = true, count_ties = false;
   Indexed indexed;
+  Ordering ordering;
 };
 
 // (token, x, indices...) -> out, with 0 at a bad index. x may be broadcast.

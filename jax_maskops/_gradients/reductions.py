@@ -1,7 +1,8 @@
 """Scatters with any reduction, differentiable."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jax_maskops._plain.scatter import SPARSE, ties_with
 from jax_maskops._primitives.check import After
 from jax_maskops._primitives.indexed import GatherTies, OtherFactors, Scatter, filled
 from jax_maskops._primitives.kernel import ByName, constant, constant_like
+from jax_maskops._primitives.ordering import OrderedScatter
 
 
 def reduce_into(scatter: Scatter, token: Array, x: Array, *others: Array) -> Array:
@@ -90,5 +92,19 @@ def _extremum_backward(
     return {"x": _own_share(scatter, ct, own, token, indices), "updates": spread}
 
 
-_RULES = {"mean": from_reverse(_mean_backward), "prod": from_reverse(_prod_backward)}
-_RULES["amax"] = _RULES["amin"] = from_reverse(_extremum_backward, _extremum_forward)
+def _on_ids_alone(backward: Callable[..., ByName]) -> Callable[..., ByName]:
+    """These gradients are gathers, which gain nothing from an ordering."""
+
+    def pull_back(scatter: Scatter, ct: Array, residual: Any, *operands: Array) -> ByName:
+        if isinstance(scatter, OrderedScatter):
+            return backward(scatter.unordered(), ct, residual, *operands[:-1])
+        return backward(scatter, ct, residual, *operands)
+
+    return pull_back
+
+
+_RULES = {
+    "mean": from_reverse(_on_ids_alone(_mean_backward)),
+    "prod": from_reverse(_on_ids_alone(_prod_backward)),
+}
+_RULES["amax"] = _RULES["amin"] = from_reverse(_on_ids_alone(_extremum_backward), _extremum_forward)

@@ -69,6 +69,11 @@ def _names(entry: str | tuple[str, ...] | None) -> tuple[str, ...]:
     return (entry,) if isinstance(entry, str) else entry or ()
 
 
+def divides(mesh: AbstractMesh, entry: str | tuple[str, ...] | None, size: int) -> bool:
+    """Whether an axis of this size can be split as an entry of a PartitionSpec says."""
+    return size % math.prod(mesh.shape[name] for name in _names(entry)) == 0
+
+
 def divide(mesh: AbstractMesh, axes: Axes, avals: Sequence[Aval]) -> Division:
     """Each mesh axis goes to the first operand axis that has it, and the results' labels first."""
     claims = [

@@ -13,6 +13,7 @@ from jax_maskops._ops.options import Options
 from jax_maskops._primitives.check import UNCHECKED, Check
 from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import KernelOptions
+from jax_maskops._primitives.ordering import with_ordering
 from jax_maskops._primitives.statuses import Range
 from jax_maskops._shapes.layout import Layout, Shape, index_bounds
 
@@ -109,19 +110,29 @@ class Call:
         indices: Sequence[Array],
         argument: str = "index",
         axes: Sequence[int] | None = None,
+        ordering: Array | None = None,
     ) -> "Address":
-        """Checks each index against its own axis. `axes` renumbers those in messages."""
+        """Checks each index against its own axis. `axes` renumbers those in messages.
+
+        An index that comes with an `ordering` has been checked, and may hold padding.
+        """
+        gather = Gather(layout, **self.kernel_options)
+        if ordering is not None:
+            kept = ordering if layout.indexed_axes == (0,) else None
+            return Address(dataclasses.replace(gather, checked=False), UNCHECKED, indices, kept)
         shown = zip(layout.indexed_axes, axes or layout.indexed_axes, strict=True)
         ranges = [index_range(argument, name, x_shape[axis], layout.wrap) for axis, name in shown]
-        gather = Gather(layout, **self.kernel_options)
         return Address(gather, self.check(indices, ranges), indices)
 
-    def reduction(self, reduce: Any, dtype: np.dtype, overwrite: Sequence[Any] = ()) -> str:
+    def reduction(
+        self, reduce: Any, dtype: np.dtype, overwrite: Sequence[Any] = (), without: str = ""
+    ) -> str:
         """The canonical name. `overwrite` lists the function's spellings of "assign"."""
         if reduce in overwrite:
             return "assign"
-        if reduce not in _REDUCTIONS:
-            expected = ", ".join(map(repr, [*overwrite, *_REDUCTIONS]))
+        spellings = [name for name, canonical in _REDUCTIONS.items() if canonical != without]
+        if reduce not in spellings:
+            expected = ", ".join(map(repr, [*overwrite, *spellings]))
             raise ValueError(f"{self.name}: reduce is {reduce!r}; expected one of {expected}")
         reduce = _REDUCTIONS[reduce]
         lacking = {"b": ["mean"], "c": ["amax", "amin"]}.get(_dtypes.kind(dtype), [])
@@ -137,12 +148,15 @@ class Address:
     gather: Gather
     token: Array
     indices: Sequence[Array]
+    ordering: Array | None = None
 
     def update_shape(self, x: Array) -> Shape:
         return self.gather.layout.update_shape(x.shape, [index.shape for index in self.indices])
 
     def read(self, x: Array) -> Array:
-        return self.gather(self.token, x, *self.indices)
+        if self.ordering is None:
+            return self.gather(self.token, x, *self.indices)
+        return with_ordering(self.gather)(self.token, x, *self.indices, self.ordering)
 
     def write(
         self,
@@ -155,7 +169,10 @@ class Address:
     ) -> Array:
         scatter = self.gather.scatter(reduce, bool(include_self) or reduce == "assign", neutral_x)
         scatter = dataclasses.replace(scatter, unique=unique and reduce == "assign")
-        return reduce_into(scatter, self.token, x, updates.astype(x.dtype), *self.indices)
+        operands = self.token, x, updates.astype(x.dtype), *self.indices
+        if self.ordering is None or reduce == "assign":
+            return reduce_into(scatter, *operands)
+        return reduce_into(with_ordering(scatter), *operands, self.ordering)
 
 
 def with_shape(array: Array, shape: Shape) -> Array:

@@ -98,7 +98,7 @@ class _Program:
             return chosen._compute(x, *arrays)
         # A failed program loses the buffers it was to write, so the checks run first, alone.
         if self._options.raises and not (
-            tracing.is_staged() or any(map(is_traced, (x.ref, *arrays)))
+            tracing.is_staged() or any(map(is_traced, (x.ref, *jax.tree.leaves(arrays))))
         ):
             for token in chosen._check(x.shape, x.dtype, *arrays):
                 token.block_until_ready()
@@ -123,7 +123,7 @@ _program = functools.lru_cache(maxsize=4096, typed=True)(_Program)
 
 
 def _is_concrete_index(array: Any) -> bool:
-    if array is None or is_traced(array) or array.dtype.kind not in "biu":
+    if not hasattr(array, "dtype") or is_traced(array) or array.dtype.kind not in "biu":
         return False
     return not isinstance(array, Array) or array.is_fully_addressable
 

@@ -1,4 +1,4 @@
-"""Reductions over segments of axis 0, in the argument order of jax.ops."""
+"""Reductions over segments of an axis, in the argument order of jax.ops."""
 
 import dataclasses
 from typing import Any
@@ -14,6 +14,7 @@ from jax_maskops._gradients import softmax
 from jax_maskops._ops import inputs
 from jax_maskops._ops.call import Address, Call, with_shape
 from jax_maskops._ops.options import Implementation, Mode, Options, resolve
+from jax_maskops._ops.ordered_ids import Ids, Segments, ids_argument, segment_count, unpacked
 from jax_maskops._ops.program import program
 from jax_maskops._plain.addressing import positions
 from jax_maskops._plain.scatter import ties_with
@@ -24,31 +25,34 @@ from jax_maskops._shapes.layout import Shape
 
 def segment_sum(
     data: ArrayLike,
-    segment_ids: ArrayLike,
-    num_segments: int,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
     *,
+    axis: int = 0,
     mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
     """Sums the rows of `data` that share a segment id. An empty segment gives 0.
 
-    `segment_ids` has one id for each row, in any order, or one for each point of several leading
-    axes. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+    `segment_ids` has one id for each row, in any order, or one for each point of several axes.
+    The rows lie along `axis`, where the result has `num_segments`. That may be left out if the ids
+    are a `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
 
     >>> mo.segment_sum(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [4.0, 0.0, 5.0]
     """
     name = "segment_sum"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_reduce, "sum", name, data, segment_ids, num_segments, options)
+    return _run(_reduce, "sum", name, data, segment_ids, num_segments, axis, options)
 
 
 def segment_mean(
     data: ArrayLike,
-    segment_ids: ArrayLike,
-    num_segments: int,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
     *,
+    axis: int = 0,
     mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
@@ -60,14 +64,68 @@ def segment_mean(
     """
     name = "segment_mean"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_reduce, "mean", name, data, segment_ids, num_segments, options)
+    return _run(_reduce, "mean", name, data, segment_ids, num_segments, axis, options)
+
+
+def segment_var(
+    data: ArrayLike,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
+    *,
+    ddof: int = 0,
+    axis: int = 0,
+    mode: Mode = None,
+    implementation: Implementation = None,
+    deterministic: bool | None = None,
+) -> Array:
+    """The variance of each segment of n rows: `sum((data - mean) ** 2) / (n - ddof)`.
+
+    The rows are centred before they are squared. A segment that has no spread, or at most `ddof`
+    rows, gives 0 and a zero gradient. The other arguments are those of `segment_sum`.
+
+    Raises:
+        TypeError: If the data is not a real float, or `ddof` is not a static integer.
+        ValueError: If `ddof` is negative, or the ids do not fit the data.
+
+    >>> mo.segment_var(jnp.array([1.0, 5.0, 7.0]), jnp.array([0, 0, 2]), 3).tolist()
+    [4.0, 0.0, 0.0]
+    """
+    name = "segment_var"
+    options = resolve(name, mode, implementation, deterministic)
+    variant = inputs.static_size(name, "ddof", ddof), False
+    return _run(_spread, variant, name, data, segment_ids, num_segments, axis, options)
+
+
+def segment_std(
+    data: ArrayLike,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
+    *,
+    ddof: int = 0,
+    axis: int = 0,
+    mode: Mode = None,
+    implementation: Implementation = None,
+    deterministic: bool | None = None,
+) -> Array:
+    """The square root of `segment_var`, with its arguments and errors.
+
+    Where that is 0 the gradient is 0, not infinite.
+
+    >>> mo.segment_std(jnp.array([1.0, 5.0, 7.0]), jnp.array([0, 0, 2]), 3).tolist()
+    [2.0, 0.0, 0.0]
+    """
+    name = "segment_std"
+    options = resolve(name, mode, implementation, deterministic)
+    variant = inputs.static_size(name, "ddof", ddof), True
+    return _run(_spread, variant, name, data, segment_ids, num_segments, axis, options)
 
 
 def segment_prod(
     data: ArrayLike,
-    segment_ids: ArrayLike,
-    num_segments: int,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
     *,
+    axis: int = 0,
     mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
@@ -79,14 +137,15 @@ def segment_prod(
     """
     name = "segment_prod"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_reduce, "prod", name, data, segment_ids, num_segments, options)
+    return _run(_reduce, "prod", name, data, segment_ids, num_segments, axis, options)
 
 
 def segment_max(
     data: ArrayLike,
-    segment_ids: ArrayLike,
-    num_segments: int,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
     *,
+    axis: int = 0,
     fill_value: ArrayLike | None = None,
     mode: Mode = None,
     implementation: Implementation = None,
@@ -101,14 +160,15 @@ def segment_max(
     """
     name = "segment_max"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_reduce, "amax", name, data, segment_ids, num_segments, options, fill_value)
+    return _run(_reduce, "amax", name, data, segment_ids, num_segments, axis, options, fill_value)
 
 
 def segment_min(
     data: ArrayLike,
-    segment_ids: ArrayLike,
-    num_segments: int,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
     *,
+    axis: int = 0,
     fill_value: ArrayLike | None = None,
     mode: Mode = None,
     implementation: Implementation = None,
@@ -123,14 +183,15 @@ def segment_min(
     """
     name = "segment_min"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_reduce, "amin", name, data, segment_ids, num_segments, options, fill_value)
+    return _run(_reduce, "amin", name, data, segment_ids, num_segments, axis, options, fill_value)
 
 
 def segment_argmax(
     data: ArrayLike,
-    segment_ids: ArrayLike,
-    num_segments: int,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
     *,
+    axis: int = 0,
     mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
@@ -142,14 +203,15 @@ def segment_argmax(
     """
     name = "segment_argmax"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_locate, "amax", name, data, segment_ids, num_segments, options)
+    return _run(_locate, "amax", name, data, segment_ids, num_segments, axis, options)
 
 
 def segment_argmin(
     data: ArrayLike,
-    segment_ids: ArrayLike,
-    num_segments: int,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
     *,
+    axis: int = 0,
     mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
@@ -161,14 +223,15 @@ def segment_argmin(
     """
     name = "segment_argmin"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_locate, "amin", name, data, segment_ids, num_segments, options)
+    return _run(_locate, "amin", name, data, segment_ids, num_segments, axis, options)
 
 
 def segment_logsumexp(
     data: ArrayLike,
-    segment_ids: ArrayLike,
-    num_segments: int,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
     *,
+    axis: int = 0,
     mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
@@ -180,22 +243,15 @@ def segment_logsumexp(
     """
     name = "segment_logsumexp"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(
-        _exponential,
-        softmax.logsumexp,
-        name,
-        data,
-        segment_ids,
-        num_segments,
-        options,
-    )
+    return _run(_exponential, softmax.logsumexp, name, data, segment_ids, num_segments, axis, options)
 
 
 def segment_softmax(
     data: ArrayLike,
-    segment_ids: ArrayLike,
-    num_segments: int,
+    segment_ids: ArrayLike | Segments,
+    num_segments: int | None = None,
     *,
+    axis: int = 0,
     mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
@@ -209,7 +265,7 @@ def segment_softmax(
     """
     name = "segment_softmax"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_exponential, softmax.softmax, name, data, segment_ids, num_segments, options)
+    return _run(_exponential, softmax.softmax, name, data, segment_ids, num_segments, axis, options)
 
 
 def _run(
@@ -218,46 +274,84 @@ def _run(
     name: str,
     data: Any,
     segment_ids: Any,
-    num_segments: int,
+    num_segments: int | None,
+    axis: int,
     options: Options,
     fill_value: Any = None,
 ) -> Array:
-    data, ids = inputs.array(name, "data", data), inputs.index(name, "segment_ids", segment_ids)
-    count = inputs.static_size(name, "num_segments", num_segments)
-    run = program(body, name, options, variant, count)
+    data, ids = inputs.array(name, "data", data), ids_argument(name, "segment_ids", segment_ids)
+    count, axis = segment_count(name, ids, num_segments), inputs.static_int(name, "axis", axis)
+    run = program(body, name, options, variant, count, axis)
     if fill_value is None:
         return run(data, ids)
     return run(data, ids, inputs.values(name, "fill_value", fill_value, data.dtype))
 
 
-def _address(call: Call, count: int, data: Array, ids: Array) -> tuple[Shape, Address]:
+def _address(call: Call, count: int, axis: int, data: Array, given: Ids) -> tuple[Shape, Address]:
     """The shape of one value for each segment, and where the rows go in it."""
-    layout = rules.segments(call.name, data.shape, ids.shape)
-    shape = (count, *data.shape[ids.ndim :])
-    ids = call.reshaped(ids, ids.shape + (1,) * (data.ndim - ids.ndim))
-    return shape, call.address(layout, shape, [ids], "segment_ids")
+    ids, ordering = unpacked(call.name, "segment_ids", given, count)
+    axis = rules.axis_of(call.name, "axis", axis, data.shape, "data")
+    layout = rules.segments(call.name, data.shape, ids.shape, axis)
+    row = data.shape[axis + ids.ndim :]
+    shape = (*data.shape[:axis], count, *row)
+    ids = call.reshaped(ids, (1,) * axis + ids.shape + (1,) * len(row))
+    return shape, call.address(layout, shape, [ids], "segment_ids", ordering=ordering)
 
 
 def _reduce(
-    call: Call, reduce: str, count: int, data: Array, ids: Array, fill: Array | None = None
+    call: Call, reduce: str, count: int, axis: int, data: Array, ids: Ids, fill: Array | None = None
 ) -> Array:
     call.reduction(reduce, data.dtype)
-    shape, address = _address(call, count, data, ids)
+    shape, address = _address(call, count, axis, data, ids)
     if fill is None:
-        empty = constant(_dtypes.identity(reduce, data.dtype), shape, data.dtype)
-    else:
-        fill = with_shape(fill, rules.aligned(call.name, "fill_value", fill.shape, shape))
-        row = data.sum(range(ids.ndim))[None]  # only its sharding is used
-        empty = broadcast(fill.astype(data.dtype), shape, like=row)
+        return _reduced(address, reduce, shape, data)
+    fill = with_shape(fill, rules.aligned(call.name, "fill_value", fill.shape, shape))
+    layout = address.gather.layout
+    row = lax.expand_dims(data.sum(layout.scattered_axes), layout.indexed_axes)
+    empty = broadcast(fill.astype(data.dtype), shape, like=row)  # only its sharding is used
+    return address.write(empty, data, reduce, include_self=False)
+
+
+def _reduced(address: Address, reduce: str, shape: Shape, data: Array) -> Array:
+    empty = constant(_dtypes.identity(reduce, data.dtype), shape, data.dtype)
     # An infinite start would tie with infinite data, and take a share of the gradient.
-    include_self = reduce in ("sum", "prod")
-    return address.write(empty, data, reduce, include_self, fill is None and reduce != "mean")
+    return address.write(empty, data, reduce, reduce in ("sum", "prod"), reduce != "mean")
 
 
-def _locate(call: Call, reduce: str, count: int, data: Array, ids: Array) -> Array:
+def _widened(call: Call, data: Array) -> Array:
+    if _dtypes.kind(data.dtype) != "f" or _dtypes.is_float8(data.dtype):
+        raise TypeError(f"{call.name}: data has dtype {data.dtype}; expected a real float")
+    return data.astype(_dtypes.arithmetic(data.dtype))
+
+
+def _spread(
+    call: Call, variant: tuple[int, bool], count: int, axis: int, data: Array, ids: Ids
+) -> Array:
+    (ddof, takes_root), rows = variant, _widened(call, data)
+    shape, address = _address(call, count, axis, data, ids)
+    fused = dataclasses.replace(address, gather=address.gather.prefer_xla())
+    zero = np.zeros((), rows.dtype)
+
+    def for_each_row(values: Array) -> Array:
+        return sharded_like(fused.read(values), jax.typeof(rows))
+
+    # Padding may hold anything, and must not reach a gradient.
+    rows = jnp.where(for_each_row(constant(True, shape, np.bool_)), rows, zero)
+    # Less one of their own number, equal rows are exactly 0, which less their mean they may not be.
+    rows -= for_each_row(_reduced(address, "amax", shape, lax.stop_gradient(rows)))
+    rows -= for_each_row(_reduced(address, "mean", shape, rows))
+    squares = _reduced(address, "sum", shape, rows * rows)
+    counts = address.gather.counts(address.token, shape, address.indices)
+    divisors = sharded_like(broadcast(counts, shape), jax.typeof(squares)).astype(rows.dtype) - ddof
+    has_spread = (divisors > 0) & (squares != 0 if takes_root else True)
+    variance = jnp.where(has_spread, squares, zero + 1) / jnp.maximum(divisors, zero + 1)
+    return jnp.where(has_spread, jnp.sqrt(variance) if takes_root else variance, zero).astype(data.dtype)
+
+
+def _locate(call: Call, reduce: str, count: int, axis: int, data: Array, ids: Ids) -> Array:
     call.reduction(reduce, data.dtype)
     data = lax.stop_gradient(data)
-    shape, address = _address(call, count, data, ids)
+    shape, address = _address(call, count, axis, data, ids)
     start = constant(_dtypes.identity(reduce, data.dtype), shape, data.dtype)
     best = address.write(start, data, reduce)
     # XLA fuses the comparison into its own gather and scatter, and builds no array for it.
@@ -272,10 +366,8 @@ def _locate(call: Call, reduce: str, count: int, data: Array, ids: Array) -> Arr
     return jnp.where(first == none, np.asarray(-1, rows.dtype), first)
 
 
-def _exponential(call: Call, kind: Any, count: int, data: Array, ids: Array) -> Array:
-    if _dtypes.kind(data.dtype) != "f" or _dtypes.is_float8(data.dtype):
-        raise TypeError(f"{call.name}: data has dtype {data.dtype}; expected a real float")
-    _, address = _address(call, count, data, ids)
-    wide = data.astype(_dtypes.arithmetic(data.dtype))
+def _exponential(call: Call, kind: Any, count: int, axis: int, data: Array, ids: Ids) -> Array:
+    wide = _widened(call, data)
+    _, address = _address(call, count, axis, data, ids)
     kernel = kind(address.gather, (count,))
     return kernel(address.token, wide, *address.indices).astype(data.dtype)

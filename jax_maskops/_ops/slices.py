@@ -1,5 +1,6 @@
 """Scatters and gathers with one index for each slice along an axis."""
 
+import math
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jax_maskops import _dtypes
 from jax_maskops._ops import inputs
 from jax_maskops._ops.call import Address, Call, with_shape
 from jax_maskops._ops.options import Implementation, Mode, Options, resolve
+from jax_maskops._ops.ordered_ids import Ids, Segments, ids_argument, shape_of, unpacked
 from jax_maskops._ops.program import program
 from jax_maskops._shapes import rules
 
@@ -18,7 +20,7 @@ from jax_maskops._shapes import rules
 def index_add(
     x: ArrayLike,
     dim: int,
-    index: ArrayLike,
+    index: ArrayLike | Segments,
     source: ArrayLike,
     *,
     alpha: ArrayLike = 1,
@@ -41,7 +43,7 @@ def index_add(
 def index_reduce(
     x: ArrayLike,
     dim: int,
-    index: ArrayLike,
+    index: ArrayLike | Segments,
     source: ArrayLike,
     reduce: str,
     *,
@@ -63,7 +65,7 @@ def index_reduce(
 def index_copy(
     x: ArrayLike,
     dim: int,
-    index: ArrayLike,
+    index: ArrayLike | Segments,
     source: ArrayLike,
     *,
     mode: Mode = None,
@@ -82,7 +84,7 @@ def index_copy(
 def index_fill(
     x: ArrayLike,
     dim: int,
-    index: ArrayLike,
+    index: ArrayLike | Segments,
     value: ArrayLike,
     *,
     mode: Mode = None,
@@ -99,13 +101,13 @@ def index_fill(
     run = program(
         _index_fill, name, resolve(name, mode, implementation), dim, wrap_negative_indices
     )
-    return run(x, inputs.index(name, "index", index), inputs.values(name, "value", value, x.dtype))
+    return run(x, ids_argument(name, "index", index), inputs.values(name, "value", value, x.dtype))
 
 
 def index_select(
     x: ArrayLike,
     dim: int,
-    index: ArrayLike,
+    index: ArrayLike | Segments,
     *,
     mode: Mode = None,
     implementation: Implementation = None,
@@ -119,7 +121,7 @@ def index_select(
     name = "index_select"
     dim = inputs.static_int(name, "dim", dim)
     run = program(_index_select, name, resolve(name, mode, implementation, deterministic), dim)
-    return run(inputs.array(name, "x", x), inputs.index(name, "index", index))
+    return run(inputs.array(name, "x", x), ids_argument(name, "index", index))
 
 
 def _update(
@@ -139,16 +141,17 @@ def _update(
     alpha = None if unscaled else inputs.values(name, "alpha", alpha, _dtypes.arithmetic(x.dtype))
     run = program(_update_slices, name, options, dim, reduce, include_self, overwrite)
     source = inputs.values(name, "source", source, x.dtype)
-    return run(x, inputs.index(name, "index", index), source, alpha)
+    return run(x, ids_argument(name, "index", index), source, alpha)
 
 
-def _address(call: Call, dim: int, wrap: bool, x: Array, index: Array) -> tuple[Array, Address]:
+def _address(call: Call, dim: int, wrap: bool, x: Array, index: Ids) -> tuple[Array, Address]:
     """x with at least one axis, and where its slices are."""
     axis = rules.axis_of(call.name, "dim", dim, x.shape)
-    layout = rules.per_slice(call.name, x.shape, axis, index.shape, wrap)
     cells = with_shape(x, x.shape or (1,))
-    shape = tuple(index.size if at == axis else 1 for at in range(cells.ndim))
-    return cells, call.address(layout, cells.shape, [call.reshaped(index, shape)])
+    ids, ordering = unpacked(call.name, "index", index, cells.shape[axis])
+    layout = rules.per_slice(call.name, x.shape, axis, ids.shape, wrap and ordering is None)
+    ids = call.reshaped(ids, tuple(ids.size if at == axis else 1 for at in range(cells.ndim)))
+    return cells, call.address(layout, cells.shape, [ids], ordering=ordering)
 
 
 def _scalar(call: Call, argument: str, value: Array, rank: int) -> Array:
@@ -164,7 +167,7 @@ def _update_slices(
     include_self: bool,
     overwrite: tuple[None, ...],
     x: Array,
-    index: Array,
+    index: Ids,
     source: Array,
     alpha: Array | None,
 ) -> Array:
@@ -174,7 +177,7 @@ def _update_slices(
     if (source.shape or (1,)) != shape:
         raise ValueError(
             f"{call.name}: source has shape {source.shape}; expected {shape}, for x of shape "
-            f"{x.shape}, dim {dim} and index of shape {index.shape}"
+            f"{x.shape}, dim {dim} and index of shape {shape_of(index)}"
         )
     source = with_shape(source, shape).astype(x.dtype)
     if alpha is not None:
@@ -201,16 +204,16 @@ def _add_wider(address: Address, x: Array, source: Array) -> Array:
     return address.write(x, by_slot.read(totals), "assign")
 
 
-def _index_fill(call: Call, dim: int, wrap: bool, x: Array, index: Array, value: Array) -> Array:
+def _index_fill(call: Call, dim: int, wrap: bool, x: Array, index: Ids, value: Array) -> Array:
     cells, address = _address(call, dim, wrap, x, index)
     filled = address.write(cells, _scalar(call, "value", value, cells.ndim), "assign")
     return with_shape(filled, x.shape)
 
 
-def _index_select(call: Call, dim: int, x: Array, index: Array) -> Array:
-    if not x.ndim and index.size != 1:
+def _index_select(call: Call, dim: int, x: Array, index: Ids) -> Array:
+    if not x.ndim and math.prod(shape_of(index)) != 1:
         raise ValueError(
-            f"{call.name}: index has shape {index.shape}; expected one element, as x is 0-d"
+            f"{call.name}: index has shape {shape_of(index)}; expected one element, as x is 0-d"
         )
     cells, address = _address(call, dim, False, x, index)
     selected = address.read(cells)

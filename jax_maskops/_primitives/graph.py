@@ -1,12 +1,17 @@
-"""Message passing without an array of messages. Each kernel is bilinear, and transposes to these.
+"""Message passing without an array of messages.
 
-After any batch axes, along which operands broadcast, node arrays are [nodes, heads, width...],
-edge arrays [edges, heads] in at least float32, and ids [edges]. The width's axes stay apart, and so
-keep their sharding, until a kernel is called.
+The sum and the dot product are bilinear and transpose to each other. So do their forms that keep
+only the messages which tie with an extremum, and those are the derivatives of amax and amin.
+
+After any batch axes, along which operands broadcast, node arrays are [nodes, heads..., width...],
+edge arrays [edges, heads...] in at least float32, and ids [edges]. The axes of a node stay apart,
+and so keep their sharding, until a kernel is called.
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,8 +19,9 @@ from jax import Array, lax
 
 from jax_maskops import _dtypes
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
-from jax_maskops._lowering.site import Site, Typed
+from jax_maskops._lowering.site import Attribute, Site, Typed
 from jax_maskops._plain.addressing import resolved
+from jax_maskops._plain.scatter import ties_with
 from jax_maskops._primitives import routing
 from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import (
@@ -27,12 +33,42 @@ from jax_maskops._primitives.kernel import (
     constant,
     one_token,
 )
+from jax_maskops._primitives.ordering import ORDERING, is_ordering_of, no_ordering
 from jax_maskops._shapes.layout import Layout, Shape, Window
 
 
-@dataclasses.dataclass(frozen=True)
+class Edges(NamedTuple):
+    """The last operands of every kernel here. Each pair is the senders', then the receivers'."""
+
+    ties: Sequence[Any]  # none, or a node array, the weights and a node array; see OnEdges
+    orderings: Sequence[Any]
+    ids: Sequence[Any]
+
+    @classmethod
+    def of(cls, operands: Sequence[Any]) -> Self:
+        return cls(operands[:-4], operands[-4:-2], operands[-2:])
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        return (*self.ties, *self.orderings, *self.ids)
+
+    def reversed(self) -> "Edges":
+        return Edges(*(part[::-1] for part in self))
+
+    def unordered(self) -> "Edges":
+        return self._replace(orderings=[no_ordering(self.ids[0].ndim)] * 2)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class OnEdges(Kernel):
-    """The operands are a token, two factors, and the edges' sender and receiver ids."""
+    """The operands are a token, two factors, and the Edges.
+
+    With ties, one of their node arrays is the result of an extremum and the other its data. Only
+    the elements where weight * data ties with that result take part.
+    """
+
+    head_rank: int
+    best_at_senders: bool = False  # which of the ties' node arrays is the extremum
 
     def batched(self, batch: Batch, token: Array, *others: Array) -> list[Array]:
         if batch.mapped == {"token"}:
@@ -46,11 +82,65 @@ class OnEdges(Kernel):
         ]
         return sum(terms[1:], terms[0])
 
-    def _propagate_to(self, nodes: Typed, token: Array, *others: Array) -> Array:
-        """The cotangent of a node array: just one, along batch axes that share the array."""
-        sizes = zip(nodes.shape, _batch(others), strict=False)
+    def sum_to(
+        self,
+        nodes: Shape,
+        token: Array,
+        senders: Array,
+        weights: Array,
+        edges: Edges,
+        reverse: bool = False,
+    ) -> Array:
+        """Sends to a node array of this shape, which batch axes of size 1 share."""
+        edges = edges.reversed() if reverse else edges
+        sizes = zip(nodes, batch_shape([senders, weights, *edges.operands]), strict=False)
         pooled = tuple(axis for axis, (own, size) in enumerate(sizes) if own == 1 and size != 1)
-        return Propagate(_inner(nodes, others[-1])[0], pooled, **self.options)(token, *others)
+        kernel = (TiedPropagate if edges.ties else Propagate)(
+            nodes[edges.ids[0].ndim - 1],
+            pooled,
+            head_rank=self.head_rank,
+            best_at_senders=bool(edges.ties) and self.best_at_senders != reverse,
+            **self.options,
+        )
+        return kernel(token, senders, weights, *edges.operands)
+
+    def _labels(self, nodes: Aval, edges: Edges) -> "_Labels":
+        rank = edges.ids[0].ndim - 1
+        batch, row = tuple(range(rank)), [("row", axis) for axis in range(rank + 1, nodes.ndim)]
+        senders, receivers = ((*batch, end, *row) for end in ("sender", "receiver"))
+        values = (*batch, "edge", *row[: self.head_rank])
+        ties = [senders, values, receivers][: len(edges.ties)]
+        last = Edges(ties, [(*batch, *ORDERING)] * 2, [(*batch, "edge")] * 2).operands
+        return _Labels(senders, receivers, values, tuple(row[self.head_rank :]), last)
+
+    def _call(
+        self, site: Site, token: Array, factors: Sequence[Array], edges: Edges, **others: Any
+    ) -> list[Array]:
+        """Calls the kernel on factors in their flat shapes, and then any operands `after`."""
+        receivers, after = others.pop("receivers"), others.pop("after", ())
+        attributes: dict[str, Attribute] = {}
+        operands = [token, *factors, *edges.ids, *after]
+        if edges.ties:
+            data, weights, best = edges.ties[:: -1 if self.best_at_senders else 1]
+            data, best = (self._flat(nodes, edges) for nodes in (data, best))
+            operands += [data, self._flat_weights(site, weights, edges), best]
+            attributes["best_at_senders"] = self.best_at_senders
+        if is_ordering_of(edges.orderings[1], edges.ids[1].shape[-1], receivers):
+            attributes["ordering"] = len(operands)
+            operands.append(edges.orderings[1])
+        found = site.call(self.name, *operands, **attributes, **others)
+        return [own.reshape(like.shape) for own, like in zip(found, site.results, strict=True)]
+
+    def _flat_shape(self, nodes: Shape, edges: Edges) -> Shape:
+        first, last = edges.ids[0].ndim, edges.ids[0].ndim + self.head_rank
+        return (*nodes[:first], math.prod(nodes[first:last]), math.prod(nodes[last:]))
+
+    def _flat(self, nodes: Array, edges: Edges) -> Array:
+        return nodes.reshape(self._flat_shape(nodes.shape, edges))
+
+    def _flat_weights(self, site: Site, weights: Array, edges: Edges) -> Array:
+        weights = site.compact(weights, together=range(edges.ids[0].ndim, weights.ndim))
+        return weights.reshape(self._flat_shape(weights.shape, edges)[:-1])
 
     def _rows(self, nodes: Typed, ids: Array, lacking: Sequence[int]) -> Gather:
         """Addresses a node array without some of its batch axes."""
@@ -65,8 +155,37 @@ class OnEdges(Kernel):
         read = dataclasses.replace(self._rows(nodes, ids, shared).prefer_xla(), checked=True)
         return read(token, table, _padded(ids, nodes))
 
+    def _where_tied(self, token: Array, products: Array, edges: Edges) -> Array:
+        if not edges.ties:
+            return products
+        (data, weights, best), _, ids = edges.reversed() if self.best_at_senders else edges
+        messages = _padded(weights, data) * self._gather(token, data, ids[0])
+        tied = ties_with(messages, self._gather(token, best, ids[1]))
+        return jnp.where(tied, products, np.zeros((), products.dtype))
 
-def _batch(operands: Sequence[Typed]) -> Shape:
+    def _messages(
+        self, token: Array, senders: Array, weights: Array, edges: Edges
+    ) -> tuple[Array, Array]:
+        """The messages, and the ids that they are scattered by."""
+        sender_ids, ids = edges.ids
+        messages = _padded(weights, senders) * self._gather(token, senders, sender_ids)
+        messages = self._where_tied(token, messages, edges)
+        if not self.checked:
+            ids = jnp.where(_names_node(sender_ids, senders), ids, np.int32(-1))
+        batch = batch_shape([messages, *edges.operands])
+        return messages, jnp.broadcast_to(ids, (*batch, ids.shape[-1]))
+
+
+class _Labels(NamedTuple):
+    senders: Labels
+    receivers: Labels
+    edge_values: Labels
+    width: Labels
+    edges: Sequence[Labels]  # for each operand of the Edges
+
+
+def batch_shape(operands: Sequence[Typed]) -> Shape:
+    """The last operand is an array of ids."""
     rank = len(operands[-1].shape) - 1
     return lax.broadcast_shapes(*(operand.shape[:rank] for operand in operands))
 
@@ -80,21 +199,8 @@ def _padded(array: Array, nodes: Array) -> Array:
     return lax.expand_dims(array, range(array.ndim, nodes.ndim))
 
 
-def _flat(nodes: Array, ids: Array) -> Array:
-    return lax.collapse(nodes, ids.ndim + 1)
-
-
-def _node_labels(nodes: Aval, ids: Aval) -> tuple[Labels, Labels, Labels]:
-    """Of the senders, of the receivers, and of their width."""
-    width = tuple(("width", axis) for axis in range(ids.ndim + 1, nodes.ndim))
-    return ("sender", "head", *width), ("receiver", "head", *width), width
-
-
-def _labels(ids: Aval, *inner: Labels) -> list[Labels]:
-    return [(*range(ids.ndim - 1), *labels) for labels in inner]
-
-
-_VALUES, _IDS = ("edge", "head"), ("edge",)
+def _names_node(ids: Array, nodes: Array) -> Array:
+    return resolved(ids, _inner(nodes, ids)[0], False)[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,68 +214,71 @@ class Propagate(OnEdges, name="propagate"):
     pooled: tuple[int, ...] = ()
 
     def results(self, token: Typed, senders: Typed, *others: Typed) -> list[Result]:
-        batch = [1 if at in self.pooled else n for at, n in enumerate(_batch([senders, *others]))]
+        whole = batch_shape([senders, *others])
+        batch = [1 if axis in self.pooled else size for axis, size in enumerate(whole)]
         return [Result((*batch, self.receivers, *_inner(senders, others[-1])[1:]), senders.dtype)]
 
-    def axes(self, token: Aval, senders: Aval, weights: Aval, ids: Aval, _: Aval) -> Axes:
-        like_senders, like_receivers, _width = _node_labels(senders, ids)
-        *operands, result = _labels(ids, like_senders, _VALUES, _IDS, _IDS, like_receivers)
-        result = tuple("pool" if label in self.pooled else label for label in result)
-        summed = frozenset({*_IDS, *self.pooled})
-        return Axes([(), *operands], [result], summed=summed, coupled=frozenset({"sender"}))
+    def axes(self, token: Aval, senders: Aval, weights: Aval, *edges: Aval) -> Axes:
+        like = self._labels(senders, Edges.of(edges))
+        result = tuple("pool" if label in self.pooled else label for label in like.receivers)
+        return Axes(
+            [(), like.senders, like.edge_values, *like.edges],
+            [result],
+            summed=frozenset({"edge", *self.pooled}),
+            coupled=frozenset({"sender", "receiver"}),
+        )
 
     def batched(self, batch: Batch, token: Array, *others: Array) -> list[Array]:
         shifted = dataclasses.replace(self, pooled=tuple(axis + 1 for axis in self.pooled))
         return OnEdges.batched(shifted, batch, token, *others)
 
     def native(
-        self, site: Site, token: Array, senders: Array, weights: Array, *ids: Array
+        self, site: Site, token: Array, senders: Array, weights: Array, *operands: Array
     ) -> list[Array]:
+        edges = Edges.of(operands)
         if self.pooled:
-            return [self._as_one_graph(token, senders, weights, *ids)]
-        operands = token, _flat(senders, ids[0]), site.compact(weights), *ids
-        flat = self.results(*operands)
-        repeats = routing.must_repeat(self, site)
-        (total,) = site.call("propagate", *operands, results=flat, deterministic=repeats)
-        return [total.reshape(site.results[0].shape)]
+            return [self._as_one_graph(token, senders, weights, edges)]
+        return self._call(
+            site,
+            token,
+            [self._flat(senders, edges), self._flat_weights(site, weights, edges)],
+            edges,
+            receivers=self.receivers,
+            results=[Result(self._flat_shape(site.results[0].shape, edges), senders.dtype)],
+            deterministic=routing.must_repeat(self, site),
+        )
 
-    def _as_one_graph(
-        self, token: Array, senders: Array, weights: Array, sender_ids: Array, receiver_ids: Array
-    ) -> Array:
+    def _as_one_graph(self, token: Array, senders: Array, weights: Array, edges: Edges) -> Array:
         """Joins the graphs along the last pooled axis into one that has all their edges."""
+        (sender_ids, receiver_ids), ties = edges.ids, edges.ties
         axis, rank = self.pooled[-1], sender_ids.ndim - 1
-        graphs = _batch([senders, weights, sender_ids, receiver_ids])[axis]
-        copies, nodes = senders.shape[axis], senders.shape[rank]
+        rest = dataclasses.replace(self, pooled=self.pooled[:-1])
+        if ties and ties[2].shape[axis] != 1:  # the receivers differ in their ties
+            return rest(token, senders, weights, *edges.operands).sum(axis, keepdims=True)
+        graphs = batch_shape([senders, weights, *edges.operands])[axis]
+        copies = max(nodes.shape[axis] for nodes in (senders, *ties[:1]))
 
         def joined(array: Array, size: int) -> Array:
             full = broadcast(array, (*array.shape[:axis], size, *array.shape[axis + 1 :]))
             merged = lax.collapse(jnp.moveaxis(full, axis, rank - 1), rank - 1, rank + 1)
             return jnp.expand_dims(merged, axis)
 
+        nodes = senders.shape[rank]
         dtype = max(sender_ids.dtype, _dtypes.counter(copies * nodes))
         along = [copies if at == axis else 1 for at in range(rank + 1)]
         renumbered = sender_ids + nodes * lax.broadcasted_iota(dtype, along, axis)
         sender_ids = jnp.where(_names_node(sender_ids, senders), renumbered, -1)
-        edges = [weights, sender_ids, receiver_ids.astype(dtype)]
-        rest = dataclasses.replace(self, pooled=self.pooled[:-1])
-        return rest(token, joined(senders, copies), *(joined(array, graphs) for array in edges))
+        edges = edges.unordered()._replace(
+            ties=ties and [joined(ties[0], copies), joined(ties[1], graphs), ties[2]],
+            ids=[joined(ids, graphs) for ids in (sender_ids, receiver_ids.astype(dtype))],
+        )
+        return rest(token, joined(senders, copies), joined(weights, graphs), *edges.operands)
 
     def plain(
-        self,
-        site: Site,
-        token: Array,
-        senders: Array,
-        weights: Array,
-        sender_ids: Array,
-        receiver_ids: Array,
+        self, site: Site, token: Array, senders: Array, weights: Array, *edges: Array
     ) -> list[Array]:
-        shape = site.results[0].shape
-        messages = _padded(weights, senders) * self._gather(token, senders, sender_ids)
-        if not self.checked:
-            receiver_ids = jnp.where(_names_node(sender_ids, senders), receiver_ids, np.int32(-1))
-        batch = _batch([messages, receiver_ids])
-        ids = jnp.broadcast_to(receiver_ids, (*batch, receiver_ids.shape[-1]))
-        zeros = lax.squeeze(constant(0, shape, messages.dtype), self.pooled)
+        messages, ids = self._messages(token, senders, weights, Edges.of(edges))
+        zeros = lax.squeeze(constant(0, site.results[0].shape, messages.dtype), self.pooled)
         add = self._rows(senders, ids, self.pooled).scatter("sum")
         total = add(token, zeros, messages, _padded(ids, senders))
         return [lax.expand_dims(total, self.pooled).astype(senders.dtype)]
@@ -187,42 +296,136 @@ class Propagate(OnEdges, name="propagate"):
         token: Array,
         senders: Array,
         weights: Array,
-        *ids: Array,
+        *operands: Array,
     ) -> ByName:
+        edges = Edges.of(operands)
         if "senders" in wanted:
-            return {"senders": self._propagate_to(senders, token, cotangent, weights, *ids[::-1])}
-        return {"weights": EdgeDot(**self.options)(token, senders, cotangent, *ids)}
+            back = self.sum_to(senders.shape, token, cotangent, weights, edges, reverse=True)
+            return {"senders": back}
+        dot = (TiedEdgeDot if edges.ties else EdgeDot)(
+            head_rank=self.head_rank, best_at_senders=self.best_at_senders, **self.options
+        )
+        return {"weights": dot(token, senders, cotangent, *operands)}
+
+
+@dataclasses.dataclass(frozen=True)
+class TiedPropagate(Propagate, name="propagate_ties"):
+    """The same for Edges with ties."""
+
+
+@dataclasses.dataclass(frozen=True)
+class PropagateReduce(OnEdges, name="propagate_reduce"):
+    """Each receiver's mean, amax or amin of its weighted senders. _gradients has the derivatives.
+
+    A receiver that has none gets `fill`, which broadcasts to the result. With `count_ties`, a second
+    result says how many messages equal each extremum.
+    """
+
+    receivers: int
+    reduce: str
+    count_ties: bool = False
+
+    def results(self, token: Typed, senders: Typed, *others: Typed) -> list[Result]:
+        shape = (*batch_shape([senders, *others]), self.receivers, *_inner(senders, others[-1])[1:])
+        return [Result(shape, senders.dtype), Result(shape, np.uint32)][: 1 + self.count_ties]
+
+    def axes(self, token: Aval, senders: Aval, weights: Aval, fill: Aval, *edges: Aval) -> Axes:
+        like = self._labels(senders, Edges.of(edges))
+        return Axes(
+            [(), like.senders, like.edge_values, like.receivers, *like.edges],
+            [like.receivers] * (1 + self.count_ties),
+            coupled=frozenset({"sender", "receiver", "edge"}),
+        )
+
+    def native(
+        self, site: Site, token: Array, senders: Array, weights: Array, fill: Array, *others: Array
+    ) -> list[Array]:
+        edges, shape = Edges.of(others), site.results[0].shape
+        if fill.size != 1:
+            zero = constant(0, (1,) * fill.ndim, fill.dtype)
+            reduced, *ties = self.bind(token, senders, weights, zero, *others)
+            counts = edge_counts(self, self.receivers, token, senders, edges)
+            return [jnp.where(counts == 0, fill, reduced), *ties]
+        return self._call(
+            site,
+            token,
+            [self._flat(senders, edges), self._flat_weights(site, weights, edges)],
+            edges,
+            receivers=self.receivers,
+            after=[fill],
+            results=[Result(self._flat_shape(shape, edges), own.dtype) for own in site.results],
+            reduce=self.reduce,
+            count_ties=self.count_ties,
+            deterministic=routing.must_repeat(self, site),
+        )
+
+    def plain(
+        self, site: Site, token: Array, senders: Array, weights: Array, fill: Array, *edges: Array
+    ) -> list[Array]:
+        messages, ids = self._messages(token, senders, weights, Edges.of(edges))
+        scatter = self._rows(senders, ids, ()).scatter(self.reduce, include_self=False)
+        empty = broadcast(fill.astype(messages.dtype), site.results[0].shape)
+        reduced, *ties = dataclasses.replace(scatter, count_ties=self.count_ties).bind(
+            token, empty, messages, _padded(ids, senders)
+        )
+        return [reduced.astype(senders.dtype), *ties]
+
+
+def edge_counts(like: OnEdges, receivers: int, token: Array, senders: Array, edges: Edges) -> Array:
+    """How many edges each receiver has, as floats that broadcast against its rows."""
+    ids, dtype = edges.ids[0], _dtypes.arithmetic(senders.dtype)
+    shape = [size if axis == ids.ndim - 1 else 1 for axis, size in enumerate(senders.shape)]
+    weights = constant(1, (1,) * (ids.ndim - 1) + ids.shape[-1:], dtype)
+    count = Propagate(receivers, head_rank=0, **like.options)
+    return count(token, constant(1, shape, dtype), weights, *edges.unordered().operands)
 
 
 @dataclasses.dataclass(frozen=True)
 class EdgeDot(OnEdges, name="edge_dot"):
-    """The dot product of each edge's two rows."""
+    """The dot product of each edge's two rows, for each head."""
 
     def results(self, token: Typed, senders: Typed, *others: Typed) -> list[Result]:
-        shape = (*_batch([senders, *others]), others[-1].shape[-1], _inner(senders, others[-1])[1])
+        heads = _inner(senders, others[-1])[1 : 1 + self.head_rank]
+        shape = (*batch_shape([senders, *others]), others[-1].shape[-1], *heads)
         return [Result(shape, _dtypes.arithmetic(senders.dtype))]
 
-    def axes(self, token: Aval, senders: Aval, receivers: Aval, ids: Aval, _: Aval) -> Axes:
-        like_senders, like_receivers, width = _node_labels(senders, ids)
-        *operands, result = _labels(ids, like_senders, like_receivers, _IDS, _IDS, _VALUES)
-        nodes = frozenset({"sender", "receiver"})
-        return Axes([(), *operands], [result], summed=frozenset(width), coupled=nodes)
+    def axes(self, token: Aval, senders: Aval, receivers: Aval, *edges: Aval) -> Axes:
+        like = self._labels(senders, Edges.of(edges))
+        return Axes(
+            [(), like.senders, like.receivers, *like.edges],
+            [like.edge_values],
+            summed=frozenset(like.width),
+            coupled=frozenset({"sender", "receiver"}),
+        )
 
     def native(
-        self, site: Site, token: Array, senders: Array, receivers: Array, *ids: Array
+        self, site: Site, token: Array, senders: Array, receivers: Array, *operands: Array
     ) -> list[Array]:
-        return site.call("edge_dot", token, *map(_flat, (senders, receivers), ids), *ids)
+        kernel, edges, (result,) = self, Edges.of(operands), site.results
+        if edges.orderings[0].size and not edges.orderings[1].size:  # only the receivers' is passed
+            kernel = dataclasses.replace(self, best_at_senders=not self.best_at_senders)
+            senders, receivers, edges = receivers, senders, edges.reversed()
+        return kernel._call(
+            site,
+            token,
+            [self._flat(nodes, edges) for nodes in (senders, receivers)],
+            edges,
+            receivers=_inner(receivers, edges.ids[1])[0],
+            results=[Result(self._flat_shape(result.shape, edges)[:-1], result.dtype)],
+        )
 
     def plain(
-        self, site: Site, token: Array, senders: Array, receivers: Array, *ids: Array
+        self, site: Site, token: Array, senders: Array, receivers: Array, *operands: Array
     ) -> list[Array]:
-        ends = list(zip((senders, receivers), ids, strict=True))
+        edges = Edges.of(operands)
+        ends = list(zip((senders, receivers), edges.ids, strict=True))
         left, right = (self._gather(token, *end) for end in ends)
-        kept = jnp.logical_and(*(_names_node(ids, nodes) for nodes, ids in ends))
-        dots = jnp.sum(left * right, range(kept.ndim + 1, left.ndim))
-        return [
-            dots if self.checked else jnp.where(kept[..., None], dots, np.zeros((), dots.dtype))
-        ]
+        products = self._where_tied(token, left * right, edges)
+        dots = jnp.sum(products, range(edges.ids[0].ndim + self.head_rank, products.ndim))
+        if not self.checked:
+            kept = jnp.logical_and(*(_names_node(ids, nodes) for nodes, ids in ends))
+            dots = jnp.where(_padded(kept, dots), dots, np.zeros((), dots.dtype))
+        return [jnp.broadcast_to(dots, site.results[0].shape)]
 
     def summed(self, mesh_axes: tuple[str, ...], *operands: Array) -> list[Array]:
         return [lax.psum(self(*operands), mesh_axes)]
@@ -234,12 +437,15 @@ class EdgeDot(OnEdges, name="edge_dot"):
         token: Array,
         senders: Array,
         receivers: Array,
-        *ids: Array,
+        *operands: Array,
     ) -> ByName:
+        edges = Edges.of(operands)
         if "senders" in wanted:
-            return {"senders": self._propagate_to(senders, token, receivers, cotangent, *ids[::-1])}
-        return {"receivers": self._propagate_to(receivers, token, senders, cotangent, *ids)}
+            back = self.sum_to(senders.shape, token, receivers, cotangent, edges, reverse=True)
+            return {"senders": back}
+        return {"receivers": self.sum_to(receivers.shape, token, senders, cotangent, edges)}
 
 
-def _names_node(ids: Array, nodes: Array) -> Array:
-    return resolved(ids, _inner(nodes, ids)[0], False)[1]
+@dataclasses.dataclass(frozen=True)
+class TiedEdgeDot(EdgeDot, name="edge_dot_ties"):
+    """The same for Edges with ties."""

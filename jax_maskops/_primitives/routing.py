@@ -258,13 +258,15 @@ def _gather_on_cpu(
 def _edges_on_cpu(
     kernel: OnEdges, site: Site, token: Operand, nodes: Operand, *others: Operand
 ) -> bool:
-    """Unless the messages are narrow or have a weight for each element, or most rows go unread."""
+    """Unless the messages are narrow, or most rows of a computed array go unread."""
     ids, messages = others[-1], _messages(nodes, *others)
-    width = math.prod(nodes.shape[len(ids.shape) + 1 :])
     skips_rows = not nodes.is_argument and nodes.size > messages
     is_narrow = messages <= max(NARROW_MESSAGE * ids.size, TINY_ELEMENTS)
-    has_heads = nodes.shape[len(ids.shape)] > 1
-    return not (is_narrow or (has_heads and width == 1) or skips_rows)
+    return not (is_narrow or skips_rows)
+
+
+def _ordered_scatter_on_cpu(scatter: Scatter, site: Site, *operands: Operand) -> bool:
+    return _scatter_on_cpu(scatter, site, *operands[:-1])
 
 
 def _expand_on_cpu(
@@ -296,8 +298,9 @@ def _fill_on_cpu(fill: Fill, site: Site, x: Operand, mask: Operand, value: Opera
 _ON_CPU: dict[str, Callable[..., bool]] = {
     "scatter": _scatter_on_cpu,
     "gather": _gather_on_cpu,
-    "propagate": _edges_on_cpu,
-    "edge_dot": _edges_on_cpu,
+    "ordered_scatter": _ordered_scatter_on_cpu,
+    **dict.fromkeys(("propagate", "propagate_reduce", "propagate_ties"), _edges_on_cpu),
+    **dict.fromkeys(("edge_dot", "edge_dot_ties"), _edges_on_cpu),
     "expand": _expand_on_cpu,
     "compress": _compress_on_cpu,
     "fill": _fill_on_cpu,

@@ -1,16 +1,17 @@
 """Shape rules of the torch-named functions and the segment reductions."""
 
 import itertools
+from collections.abc import Sequence
 
 from jax_maskops._shapes.layout import Layout, Shape, Window
 
 
-def axis_of(name: str, argument: str, dim: int, x: Shape) -> int:
+def axis_of(name: str, argument: str, dim: int, x: Shape, array: str = "x") -> int:
     """A 0-d array counts as shape [1]."""
     rank = max(len(x), 1)
     if not -rank <= dim < rank:
         raise IndexError(
-            f"{name}: {argument} {dim} is out of range for x of shape {x}; "
+            f"{name}: {argument} {dim} is out of range for {array} of shape {x}; "
             f"expected {-rank} to {rank - 1}"
         )
     return dim % rank
@@ -111,30 +112,45 @@ def per_slice(name: str, x: Shape, axis: int, index: Shape, wrap: bool) -> Layou
     return Layout(tuple(None if at == axis else Window(at) for at in range(rank)), rank, wrap)
 
 
-def segments(name: str, data: Shape, ids: Shape) -> Layout:
-    """Segment ids label the leading axes of the data."""
-    if data[: len(ids)] != ids:
+def segments(name: str, data: Shape, ids: Shape, axis: int) -> Layout:
+    """Segment ids label the axes of the data from `axis` on."""
+    after = axis + len(ids)
+    if data[axis:after] != ids:
+        axes = f"the axes from {axis} on" if axis else "the leading axes"
         raise ValueError(
-            f"{name}: segment_ids of shape {ids} must match the leading axes of data "
-            f"of shape {data}"
+            f"{name}: segment_ids of shape {ids} must match {axes} of data of shape {data}"
         )
-    return Layout((None, *map(Window, range(len(ids), len(data)))), len(data))
+    return Layout((*map(Window, range(axis)), None, *map(Window, range(after, len(data)))), len(data))
 
 
-def message_heads(
-    name: str, data: Shape, source_ids: Shape, segment_ids: Shape, weights: Shape | None
-) -> int:
-    """How many axes of the data, after the nodes, have weights of their own."""
-    if not data:
-        raise ValueError(f"{name}: data has shape (); expected an axis of nodes")
-    if len(source_ids) != 1 or source_ids != segment_ids:
+def edges(name: str, arguments: Sequence[str], ids: Sequence[Shape]) -> Shape:
+    """The two ends' ids, broadcast together."""
+    shape = broadcast_together(*ids)
+    if shape is None:
         raise ValueError(
-            f"{name}: source_ids of shape {source_ids} and segment_ids of shape {segment_ids} "
-            "must be vectors of one length"
+            f"{name}: {arguments[0]} of shape {ids[0]} and {arguments[1]} of shape {ids[1]} "
+            "do not broadcast together"
         )
-    allowed = [source_ids + data[1:2][:heads] for heads in range(min(len(data), 2))]
-    if weights is not None and weights not in allowed:
+    return shape
+
+
+def message_weights(name: str, weights: Shape, messages: Shape) -> Shape:
+    """`weights` at the rank of the messages, with which they are aligned on the first axis."""
+    padded = weights + (1,) * (len(messages) - len(weights))
+    if broadcast_together(padded, messages) != messages:
         raise ValueError(
-            f"{name}: weights has shape {weights}; expected {' or '.join(map(str, allowed))}"
+            f"{name}: weights of shape {weights} do not broadcast to the messages' shape "
+            f"{messages}, aligned on the first axis"
         )
-    return 0 if weights is None else len(weights) - 1
+    return padded
+
+
+def dotted_rows(name: str, a: Shape, b: Shape) -> Shape:
+    """The rows of two node arrays, broadcast together."""
+    row = broadcast_together(a[1:], b[1:]) if len(a) == len(b) > 1 else None
+    if row is None:
+        raise ValueError(
+            f"{name}: a has shape {a} and b has shape {b}; expected [nodes, ..., width] of one "
+            "rank, with rows that broadcast together"
+        )
+    return row

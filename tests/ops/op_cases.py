@@ -53,13 +53,13 @@ def assert_equals(got, expected):
 
 def dtypes_of(name, reduce=None):
     """The dtypes that a function takes with that reduction."""
-    if name in ("segment_softmax", "segment_logsumexp"):
+    if name in ("segment_softmax", "segment_logsumexp", "segment_var", "segment_std"):
         return FLOATS
     if reduce in ("amax", "amin") or name.endswith(("max", "min")):
         return NUMBERS[:-2]
     if reduce == "mean" or name == "segment_mean":
         return NUMBERS[1:]
-    computes = reduce or "segment" in name or name.endswith("add")
+    computes = reduce or "segment" in name or name.endswith(("add", "dot"))
     return NUMBERS if computes else NUMBERS + FLOAT8
 
 
@@ -68,6 +68,7 @@ class Case:
     name: str
     args: list
     kwargs: dict
+    ordered: dict = dataclasses.field(default_factory=dict)  # counts of Segments, by position
 
     def expected(self):
         return getattr(reference, self.name)(*self.args, **self.kwargs)
@@ -75,7 +76,11 @@ class Case:
     def run(self, **options):
         if self.name == "masked_fill":
             options.pop("mode", None)
-        return getattr(mo, self.name)(*self.args, **self.kwargs, **options)
+        args = [
+            mo.Segments(arg, self.ordered[at], **options) if at in self.ordered else arg
+            for at, arg in enumerate(self.args)
+        ]
+        return getattr(mo, self.name)(*args, **self.kwargs, **options)
 
     def arrays(self):
         """The array arguments, by position or keyword."""
@@ -84,7 +89,8 @@ class Case:
 
     def replaced(self, arrays):
         args = [arrays.get(str(at), arg) for at, arg in enumerate(self.args)]
-        return Case(self.name, args, {key: arrays.get(key, v) for key, v in self.kwargs.items()})
+        kwargs = {key: arrays.get(key, value) for key, value in self.kwargs.items()}
+        return Case(self.name, args, kwargs, self.ordered)
 
     def jitted(self, **options):
         return jax.jit(lambda arrays: self.replaced(arrays).run(**options))(self.arrays())
@@ -106,7 +112,17 @@ class Draw:
         args, kwargs = getattr(self, family)(reduce)
         if name in ("segment_max", "segment_min") and self.coin():
             kwargs["fill_value"] = 1
+        if name in ("segment_var", "segment_std"):
+            kwargs["ddof"] = self.pick([0, 1])
         return Case(name, list(args), kwargs)
+
+    def case_with_segments(self, name, reduce=None):
+        """A case in which at least one vector of ids is a Segments."""
+        while True:
+            case = self.case(name, reduce)
+            sizes = {at: size for at, size in indexed_sizes(case).items() if case.args[at].ndim == 1}
+            if ordered := {at: size for at, size in sizes.items() if self.coin(0.7)}:
+                return dataclasses.replace(case, ordered=ordered)
 
     def coin(self, chance=0.5):
         return bool(self.rng.random() < chance)
@@ -253,26 +269,68 @@ class Draw:
     def segments(self, _):
         count = self.size()
         labelled = (self.length(count), 2)[: 1 + self.coin(0.2)]
-        data = self.values(labelled + self.shape()[1:])
-        return (data, self.index(labelled, count), count), {}
+        before = (self.size(3),) if self.coin(0.3) else ()
+        data = self.values(before + labelled + self.shape()[1:])
+        axis = {"axis": self.pick([1, 1 - data.ndim])} if before else {}
+        return (data, self.index(labelled, count), count), axis
+
+    def edges(self, senders, receivers):
+        """The ids of both ends, which may be bags."""
+        shape = (self.length(min(senders, receivers)),)
+        if self.coin(0.7):
+            return self.index(shape, senders), self.index(shape, receivers)
+        return self.index((*shape, 3), senders), self.index(self.thinned((*shape, 3)), receivers)
 
     def gather_segment_sum(self, _):
         data, count = self.values(self.shape()), self.size()
-        edges = self.length(min(len(data), count))
-        heads = data.shape[1:2] if data.ndim == 3 and self.coin() else ()
-        weights = {"weights": self.values((edges, *heads))} if self.coin(0.7) else {}
-        return (data, self.index(edges, len(data)), self.index(edges, count), count), weights
+        ends = self.edges(len(data), count)
+        messages = (*ends[0].shape, *data.shape[1:])
+        shape = self.thinned(messages, keep_rank=True)[: self.pick([1, 2, 3, 4])]
+        return (data, *ends, count), {"weights": self.values(shape)} if self.coin(0.7) else {}
+
+    def gather_segment_reduce(self, reduce):
+        args, kwargs = self.gather_segment_sum(reduce)
+        if self.coin():
+            kwargs["fill_value"] = self.values(self.thinned(args[0].shape[1:]) if self.coin() else ())
+        return (*args, reduce), kwargs
+
+    def edge_dot(self, _):
+        a = self.values(self.shape(2))
+        b = self.values((self.size(), *self.thinned(a.shape[1:], keep_rank=True)))
+        a_ids, b_ids = self.edges(len(a), len(b))
+        return (a, a_ids, b, b_ids), {}
 
 
-FUNCTIONS = [name for name in mo.__all__ if name not in ("options", "checked", "CheckError")]
+def indexed_sizes(case):
+    """The size of the axis that each array of ids indexes, by its position among the arguments."""
+    first, *others = case.args
+    if case.name.startswith("segment"):
+        return {1: others[1]}
+    if case.name.startswith("index"):
+        return {2: (first.shape or (1,))[others[0]]}
+    return {1: len(first), 3: len(others[1])} if case.name == "edge_dot" else {1: len(first), 2: others[2]}
+
+
+NOT_OPERATIONS = ("options", "checked", "CheckError", "Segments")
+FUNCTIONS = [name for name in mo.__all__ if name not in NOT_OPERATIONS]
 # Every function, with each of its reductions.
 VARIANTS = [
     *((name, None) for name in FUNCTIONS if not name.endswith(("_", "reduce")) and name != "at"),
     *((name, reduce) for name in ("scatter_reduce", "index_reduce") for reduce in REDUCTIONS),
     *(("put_along_axis", reduce) for reduce in ("add", "mul", "mean", "amax")),
+    *(("gather_segment_reduce", reduce) for reduce in ("sum", "mean", "amax", "amin")),
     ("scatter", "multiply"),
     ("index_put", "sum"),
 ]
+every_variant_with_segments = pytest.mark.parametrize(
+    ("name", "reduce"),
+    [
+        (name, reduce)
+        for name, reduce in VARIANTS
+        if name.startswith(("segment", "gather_", "edge", "index"))
+        and name not in ("index_put", "index_fill")
+    ],
+)
 every_variant = pytest.mark.parametrize(("name", "reduce"), VARIANTS)
 
 

@@ -15,6 +15,7 @@ from op_cases import (
     both_routes,
     dtypes_of,
     every_variant,
+    every_variant_with_segments,
     seeded,
     x64_for,
 )
@@ -53,6 +54,16 @@ def test_every_implementation(name, reduce, mode):
             check(Draw(rng, dtype, padded=mode == "drop", odd=True).case(name, reduce), mode)
 
 
+@every_variant_with_segments
+@pytest.mark.parametrize("mode", ["raise", "drop"])
+def test_segments_stand_for_ids(name, reduce, mode):
+    rng = seeded(SEED, name, reduce, mode, "Segments")
+    for dtype in ("float32", rng.choice(dtypes_of(name, reduce))):
+        with x64_for(dtype):
+            draw = Draw(rng, dtype, padded=mode == "drop", odd=True)
+            check(draw.case_with_segments(name, reduce), mode)
+
+
 @every_variant
 def test_default_route_under_jit(name, reduce):
     # The caller's jit would narrow a 64-bit index.
@@ -65,7 +76,8 @@ def test_default_route_under_jit(name, reduce):
 @both_routes
 def test_every_dtype_in_every_kernel(dtype, route):
     names = ["masked_fill", "masked_scatter", "masked_select", "scatter", "gather"]
-    variants = [(name, None) for name in [*names, "gather_segment_sum"]]
+    variants = [(name, None) for name in [*names, "gather_segment_sum", "edge_dot"]]
+    variants += [("gather_segment_reduce", reduce) for reduce in ("mean", "amin")]
     variants += [("index_reduce", reduce) for reduce in REDUCTIONS]
     draw = Draw(seeded(SEED, dtype), dtype, padded=True, index_dtypes=["int32"])
     cases = [draw.case(*variant) for variant in variants if dtype in dtypes_of(*variant)]
@@ -86,6 +98,17 @@ def test_gradient_against_finite_differences(name, reduce, route):
     rng = seeded(SEED, name, reduce, route)
     mode = "drop" if rng.random() < 0.7 else "raise"
     case = Draw(rng, "float64", padded=mode == "drop").case(name, reduce)
+    check_gradient(case, rng, mode, route)
+
+
+@every_variant_with_segments
+def test_gradient_with_segments(name, reduce):
+    rng = seeded(SEED, name, reduce, "Segments")
+    case = Draw(rng, "float64", padded=True).case_with_segments(name, reduce)
+    check_gradient(case, rng, "drop", {"implementation": "ffi"})
+
+
+def check_gradient(case, rng, mode, route):
     floats = {key: array for key, array in case.arrays().items() if array.dtype == np.float64}
     expected = case.expected()
     cotangent, finite = rng.normal(size=expected.shape), np.isfinite(expected)

@@ -126,6 +126,24 @@ def _weighted(data, senders, receivers, weights, **options):
     return mo.gather_segment_sum(data, senders, receivers, N, weights=weights, **options)
 
 
+def _neighbours(reduce):
+    def call(data, senders, receivers, weights, **options):
+        ends = senders, receivers, N, reduce
+        return mo.gather_segment_reduce(data, *ends, weights=weights, fill_value=0, **options)
+
+    return call
+
+
+def _ordered(call, *positions):
+    """The call with a Segments in place of the ids at these positions."""
+
+    def with_segments(*arrays, **options):
+        given = [mo.Segments(a, N, **options) if at in positions else a for at, a in enumerate(arrays)]
+        return call(*given, **options)
+
+    return with_segments
+
+
 def _segments(function, result="nbf", linear=False):
     call = functools.partial(function, num_segments=N)
     return Case(function.__name__, f"ebf #e -> {result}", call, linear)
@@ -235,6 +253,24 @@ FUNCTIONAL = [
     ),
     Case("gather_segment_sum-weights", "nkbf #e #e e -> nkbf", _weighted),
     Case("gather_segment_sum-heads", "nbf #e #e eb -> nbf", _weighted),
+    Case("gather_segment_sum-features", "nbf #e #e e1f -> nbf", _weighted),
+    Case("gather_segment_sum-bags", "nbf #ek #e1 ek -> nbf", _weighted),
+    Case("gather_segment_reduce-mean", "nbf #e #e ebf -> nbf", _neighbours("mean")),
+    Case("gather_segment_reduce-amax", "nbf #e #e eb -> nbf", _neighbours("amax")),
+    Case("edge_dot", "nbf #e nbf #e -> eb", mo.edge_dot),
+    _segments(mo.segment_var),
+    _segments(mo.segment_std),
+    Case("segment_mean-axis", "bef #e -> bnf", functools.partial(mo.segment_mean, num_segments=N, axis=1)),
+    Case("Segments-sum", "ebf #e -> nbf", _ordered(mo.segment_sum, 1), linear=True),
+    Case("Segments-max", "ebf #e -> nbf", _ordered(functools.partial(mo.segment_max, fill_value=0), 1)),
+    Case(
+        "Segments-select",
+        "nbf #e -> ebf",
+        _ordered(lambda x, ids, **options: mo.index_select(x, 0, ids, **options), 1),
+        linear=True,
+    ),
+    Case("Segments-messages", "nbf #e #e eb -> nbf", _ordered(_weighted, 1, 2)),
+    Case("Segments-amin", "nbf #e #e eb -> nbf", _ordered(_neighbours("amin"), 1, 2)),
 ]
 IN_PLACE = _updates("_")
 CASES = FUNCTIONAL + IN_PLACE
