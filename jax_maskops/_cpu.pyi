@@ -1,4 +1,5 @@
 handlers: dict[str, object]
+jaxlib_version: str
 slots: int
 
 def take_error(slot: int) -> str | None: ...

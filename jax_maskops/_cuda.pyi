@@ -5,7 +5,6 @@ handlers: dict[str, object]
 initialize: object
 rehearsals: dict[str, Callable[..., tuple[int, Any]]]
 runtime_version: int
-slots: int
 
 def obstacle(ordinals: Sequence[int]) -> str | None: ...
 def take_error(slot: int) -> str | None: ...

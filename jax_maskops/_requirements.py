@@ -1,11 +1,16 @@
-"""Refuses a JAX that is too old, before registering a kernel could break its CPU back end."""
+"""Refuses a jaxlib older than the kernels, as registering one would break its CPU client."""
 
-import jax
 import jaxlib.version
 
-for _package, _version in (("jax", jax.__version__), ("jaxlib", jaxlib.version.__version__)):
-    if tuple(map(int, _version.split(".")[:2])) < (0, 10):
-        raise ImportError(
-            f"jax_maskops needs {_package} 0.10 or later, but {_version} is installed. "
-            "Upgrade with: pip install --upgrade jax"
-        )
+from jax_maskops import _cpu
+
+
+def _release(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")[:3]]
+
+
+if _release(jaxlib.version.__version__) < _release(_cpu.jaxlib_version):
+    raise ImportError(
+        f"jax_maskops needs jaxlib {_cpu.jaxlib_version} or later, but "
+        f"{jaxlib.version.__version__} is installed. Upgrade with: pip install --upgrade jax"
+    )

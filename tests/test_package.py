@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from jax_maskops import _cpu
+
 LAYERS = ["_shapes", "_plain", "_lowering", "_primitives", "_gradients", "_ops"]
 
 
@@ -15,8 +17,9 @@ def run(code, **environment):
 
 
 def test_an_old_jax_gets_a_clear_message():
-    result = run("import jax; jax.__version__ = '0.9.2'; import jax_maskops")
-    assert "ImportError: jax_maskops needs jax 0.10 or later, but 0.9.2" in result.stderr
+    result = run("import jaxlib.version as v; v.__version__ = '0.9.2'; import jax_maskops")
+    needs = f"ImportError: jax_maskops needs jaxlib {_cpu.jaxlib_version} or later, but 0.9.2"
+    assert needs in result.stderr
 
 
 def test_the_environment_forces_an_instruction_set():

@@ -14,9 +14,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: |
-            3.11
-            3.12
+          python-version-file: .python-version
       - uses: Jimver/cuda-toolkit@v0.2.27
         with:
           cuda: "13.0.0"

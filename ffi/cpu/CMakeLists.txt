@@ -28,7 +28,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 
 if(COMMAND nanobind_add_module) # tests/native has no Python
-  nanobind_add_module(_cpu NOMINSIZE module.cc)
+  nanobind_add_module(_cpu NOMINSIZE STABLE_ABI module.cc)
+  target_compile_definitions(_cpu PRIVATE MASKOPS_JAXLIB_VERSION="${JAXLIB_VERSION}")
   target_link_libraries(_cpu PRIVATE maskops_cpu)
   install(TARGETS _cpu LIBRARY DESTINATION jax_maskops)
 endif()

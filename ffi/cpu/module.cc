@@ -48,6 +48,7 @@ NB_MODULE(_cpu, module) {
   handlers["propagate"] = capsule<propagate>();
   handlers["edge_dot"] = capsule<edge_dot>();
   module.attr("handlers") = handlers;
+  module.attr("jaxlib_version") = MASKOPS_JAXLIB_VERSION;  // whose headers it is built with
   module.attr("slots") = kSlots;
   module.def("take_error", take_error);
   module.def("record_plans", record_plans);

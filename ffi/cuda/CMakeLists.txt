@@ -7,7 +7,7 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc *.cu)
-nanobind_add_module(_cuda NOMINSIZE ${sources})
+nanobind_add_module(_cuda NOMINSIZE STABLE_ABI ${sources})
 target_link_libraries(_cuda PRIVATE maskops_common)
 target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 # No fused multiply-adds, so that products round as they do on the CPU.

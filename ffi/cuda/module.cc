@@ -58,7 +58,6 @@ void add(nb::module_& module, const char* name) {
 NB_MODULE(_cuda, module) {
   module.def("obstacle", obstacle, nb::call_guard<nb::gil_scoped_release>());
   module.def("take_error", take_error);
-  module.attr("slots") = kSlots;
   module.attr("initialize") = nb::capsule(reinterpret_cast<void*>(initialize));
   module.attr("handlers") = nb::dict();
   module.attr("rehearsals") = nb::dict();

@@ -66,7 +66,7 @@ def _being_lowered(module: Any) -> list[tuple[Any, Any]]:
     while frame := frame and frame.f_back:
         if frame.f_code.co_name == "jaxpr_subcomp":
             names = frame.f_locals
-            if not names.keys() >= {"ctx", "jaxpr", "eqn"}:
+            if not {"ctx", "jaxpr", "eqn"}.issubset(names.keys()):
                 return []
             if names["ctx"].module is module:
                 found.append((names["jaxpr"], names["eqn"]))

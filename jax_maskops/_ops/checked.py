@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,9 +13,6 @@ from jax_maskops import _cpu
 from jax_maskops._ops import tracing
 from jax_maskops._ops.options import Options, defaults
 from jax_maskops._primitives.check import take_error
-
-Arguments = ParamSpec("Arguments")
-Results = TypeVar("Results")
 
 _MARKER_SIZE = 2048  # XLA may run a program of under 1000 operations at once, out of turn
 
@@ -40,7 +37,7 @@ class CheckError(IndexError):
         self.result = result
 
 
-def checked(f: Callable[Arguments, Results]) -> Callable[Arguments, Results]:
+def checked[**Arguments, Results](f: Callable[Arguments, Results]) -> Callable[Arguments, Results]:
     """Wraps f, from outside any `jit`, so that a failed check costs none of its results.
 
     Checks that are traced inside f drop bad entries and record the first error. The wrapper waits

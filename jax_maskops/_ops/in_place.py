@@ -2,17 +2,15 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import jax
 
 from jax_maskops._ops import elements, indexing, masks, slices
 from jax_maskops._ops.inputs import InPlace
 
-Arguments = ParamSpec("Arguments")
 
-
-def _in_place(
+def _in_place[**Arguments](
     function: Callable[Concatenate[Any, Arguments], jax.Array], arguments: str, result: list[int]
 ) -> Callable[Concatenate[jax.Ref, Arguments], None]:
     """`arguments` and `result` make the docstring's example."""

@@ -16,9 +16,6 @@ from jax_maskops._ops.call import Call, Requirement
 from jax_maskops._ops.inputs import InPlace, is_traced
 from jax_maskops._ops.options import Options, not_static
 
-# Inlining while tracing, which newer JAX tells apart from inlining after lowering.
-_INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
-
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
@@ -85,8 +82,8 @@ class _Program:
 
         compute.__name__ = update.__name__ = name
         # Inlined, so that a lowering can see where the caller's operands come from.
-        self._compute = jax.jit(compute, inline=_INLINE)
-        self._update = jax.jit(update, inline=_INLINE)
+        self._compute = jax.jit(compute, inline=jax.Inline.JAX_EARLY)
+        self._update = jax.jit(update, inline=jax.Inline.JAX_EARLY)
         self._check = jax.jit(check, static_argnums=(0, 1))
         self._requirements = jax.jit(requirements)
         self._options = options

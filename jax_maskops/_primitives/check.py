@@ -208,7 +208,7 @@ class Check(Kernel, name="check"):
             return io_callback(on_host, Result((), np.bool_), pair)
 
         status = statuses.worst_pair(ranges, values, self._together(site))
-        # Over every axis, even manual ones, or JAX 0.10 takes the callback to be partitioned.
+        # Over every axis, even manual ones, or JAX takes the callback to be partitioned.
         return [_on_every_device(site, lambda own: _unless_fine(own, report), frozenset())(status)]
 
     def _call(self, site: Site, ranges: Sequence[Range], values: Iterable[Array]) -> Array:

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, TypedDict, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -25,9 +25,8 @@ from jax_maskops._lowering.sharding import Aval, Axes
 from jax_maskops._lowering.site import Operand, Site
 from jax_maskops._primitives import routing
 
-T = TypeVar("T")
 Result = jax.ShapeDtypeStruct
-Context = Any  # mlir.LoweringRuleContext, whose fields differ between versions of JAX
+Context = Any  # mlir.LoweringRuleContext, whose abstract values are all arrays here
 ByName = dict[str, Array]  # tangents or cotangents, by their operand's name; the others are zero
 # (kernel, tangents, operands...) -> the results, and the first one's tangent
 Rule = Callable[..., tuple[list[Array], Array | None]]
@@ -88,7 +87,7 @@ class Kernel:
     def bind(self, *operands: Array) -> list[Array]:
         return self.primitive.bind(*_varying_together(self._aligned(*operands)), kernel=self)
 
-    def named(self, values: Sequence[T]) -> list[tuple[str, T]]:
+    def named[T](self, values: Sequence[T]) -> list[tuple[str, T]]:
         """One value for each operand, beside that operand's name."""
         last = len(self.operand_names) - 1
         return [(self.operand_names[min(at, last)], value) for at, value in enumerate(values)]
@@ -99,13 +98,7 @@ class Kernel:
         if not (mesh := sharding.explicit_mesh(avals)):
             return operands
         division = sharding.divide(mesh, self.axes(*avals), avals)
-        return [
-            # Outside jit, JAX 0.10 cannot reshard an array that is on no mesh yet.
-            operand
-            if aval.sharding.mesh.empty and not isinstance(operand, jax.core.Tracer)
-            else _resharded(operand, to)
-            for operand, aval, to in zip(operands, avals, division.operands, strict=True)
-        ]
+        return list(map(_resharded, operands, division.operands))
 
     # A subclass gives the following methods its operands' names and types.
 
@@ -350,7 +343,7 @@ def _site(platform: str, ctx: Context, values: Sequence[ir.Value]) -> Site:
     mesh, manual_axes = None, frozenset[str]()
     if isinstance(context, mlir.SPMDAxisContext):
         mesh = jax.sharding.get_abstract_mesh()
-        manual_axes = frozenset(mesh.manual_axes)  # JAX 0.10's context forgets outer shard_maps
+        manual_axes = frozenset(mesh.manual_axes)
     elif context.num_devices > 1:
         mesh = jax.sharding.get_abstract_mesh()
         if mesh.empty:

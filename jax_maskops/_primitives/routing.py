@@ -12,7 +12,6 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 from jax import lax
 
@@ -33,14 +32,13 @@ if TYPE_CHECKING:
 # On the CPU. Up to these sizes, XLA is done in the time that it takes to enter a kernel.
 TINY_SCATTER_INDICES, TINY_GATHER_INDICES = 128, 256
 TINY_ELEMENTS, TINY_COPY_BYTES = 768, 64 << 10
-TINY_X = 8 * TINY_ELEMENTS  # elements that XLA copies or converts in no time
+TINY_X = 8 * TINY_ELEMENTS  # elements that XLA copies in no time
 QUICK_CHECK = 1 << 16  # indices that are checked in the time that it takes to wake a thread
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
 MASKED_ROW = 16  # elements; from here on, XLA spends less on counting cells than on moving them
 SPARSE_SELECTION = 4  # x is this many times as large as what a mask can select
 FILLED_RUN = 64  # contiguous elements, from which the fill kernel runs at the speed of memory
 SKIPPED_ROW, SKIPPED_ELEMENTS = 256, 1 << 16  # from here on, it pays to skip the rows that stay
-SCATTER_CONVERTS_BFLOAT16 = jax.__version_info__ < (0, 11, 2)  # all of x, to float32 and back
 
 # On a GPU. XLA's passes over this many updates, and over an x of up to DENSE times their size,
 # stand against the dozen launches of a sort.
@@ -239,8 +237,7 @@ def _scatter_on_cpu(
     most = TINY_COPY_BYTES // x.dtype.itemsize if copies_rows else TINY_ELEMENTS
     if _entries(scatter, indices) > TINY_SCATTER_INDICES or _points(scatter, x, indices) > most:
         return True
-    converts_x = SCATTER_CONVERTS_BFLOAT16 and x.dtype.name == "bfloat16"
-    return x.size > TINY_X and (converts_x or not x.overwritable)
+    return x.size > TINY_X and not x.overwritable
 
 
 def _gather_on_cpu(

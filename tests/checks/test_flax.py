@@ -1,4 +1,4 @@
-"""A training loop in Flax NNX. CI runs it beside the oldest JAX, since Flax lags the newest."""
+"""A training loop in Flax NNX."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ import pytest
 
 import jax_maskops as mo
 
-nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+nnx = pytest.importorskip("flax.nnx")
 optax = pytest.importorskip("optax")
 
 

@@ -41,9 +41,6 @@ def test_a_loop_raises_only_if_it_runs(count, implementation):
     assert "index -1 is out of range" in error_of(repeat, x, ids, 1)
 
 
-@pytest.mark.skipif(
-    jax.__version_info__ < (0, 12), reason="older JAX hoists invariant code out of an empty scan"
-)
 @pytest.mark.parametrize("wrap", [jax.jit, lambda function: function], ids=["jit", "eager"])
 def test_the_gradient_of_a_scan_raises_only_if_it_has_steps(wrap):
     def repeat(x, ids, scales):

@@ -199,9 +199,6 @@ AROUND = {
 @pytest.mark.parametrize("around", AROUND)
 @pytest.mark.parametrize("name", WRITES)
 def test_in_place_through_a_reshape(name, around, holder):
-    if (around == "jit" or (name, around) == ("None", "cond")) and jax.__version_info__ < (0, 11):
-        pytest.skip("the reshape is out of sight, and this XLA drops the barrier too early")
-
     def write(cache, ids, new):
         with mo.options(implementation="ffi"):
             return AROUND[around](WRITES[name])(cache.reshape(X.shape), ids, new).reshape(

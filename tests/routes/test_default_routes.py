@@ -118,7 +118,6 @@ def test_a_read_fuses_with_its_producer_and_its_consumer(read, producer):
     assert program.memory_analysis().temp_size_in_bytes < 100 * 256 * 4
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="this XLA drops barriers too early")
 @pytest.mark.parametrize("mode", ["raise", "drop"])
 def test_many_indices_are_computed_once_and_equal_calls_still_merge(mode):
     def twice(x, at):

@@ -220,14 +220,6 @@ def test_a_replicated_operand_gets_every_shards_gradient(case, check_vma):
     assert_close(found, [np.stack(results), *(np.sum(parts, 0) for parts in gradients)])
 
 
-def partly_manual_sine(kind):
-    """What JAX does by itself: 0.10.2 gathers the Explicit axes at such a shard_map's edge."""
-    sine = jax.shard_map(jax.lax.sin, in_specs=jax.P("p"), out_specs=jax.P("p"), axis_names={"p"})
-    with jax.set_mesh(square_mesh(kind)):
-        x = jax.device_put(np.ones((2, 2), np.float32), jax.P("p", "q"))
-        return jax.jit(sine).lower(x).compile()
-
-
 FEW = named(
     "scatter", "index_add", "at-max", "at-mask-add", "segment_softmax", "gather_segment_sum-heads"
 )
@@ -241,7 +233,7 @@ FEW = named(
 def test_a_partly_manual_mesh(case, kind, mode, implementation):
     function = per_shard(case, {"b": "p"}, axis_names={"p"})(case.bound(mode, implementation))
     compiled = run_sharded(case, square_mesh(kind), BATCH_AND_FEATURES, mode, function)
-    assert operations(compiled) <= {"all-reduce"} | operations(partly_manual_sine(kind))
+    assert operations(compiled) <= {"all-reduce"}
 
 
 @pytest.mark.parametrize("implementation", [None, "xla"])

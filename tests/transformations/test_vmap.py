@@ -30,8 +30,7 @@ def mapped_arguments(case, axes, mode):
 
 def subsets(case):
     """Every choice of mapped arguments. The mapped axis is first, second or last."""
-    # JAX 0.10 can write to a mapped Ref only along its first axis.
-    axes = (0, -1, 1) if case.function.endswith("_") else (-1, 0, 1)
+    axes = (-1, 0, 1)
     choices = [(None, axes[at % 3]) for at in range(len(case.axes))]
     return list(itertools.product(*choices))[1:]
 

@@ -5,7 +5,7 @@ project(maskops_shim LANGUAGES CXX)
 set(SANITIZERS "" CACHE STRING "What to pass to -fsanitize, such as address,undefined")
 set(CMAKE_CXX_STANDARD 20)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 cmake_path(SET root NORMALIZE "${PROJECT_SOURCE_DIR}/../../..")
 add_subdirectory("${root}" project EXCLUDE_FROM_ALL)
