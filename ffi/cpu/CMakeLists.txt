@@ -1,16 +1,18 @@
 add_library(maskops_cpu STATIC
-  ascending.cc check.cc fill.cc gather.cc graph.cc in_order.cc levels.cc long_sums.cc memory.cc
-  other_factors.cc plan.cc pool.cc scatter.cc scatter_last_writers.cc scatter_runs.cc
-  scatter_sort.cc scatter_tables.cc selection.cc softmax.cc tile_cells.cc tiles.cc walk.cc)
+  ascending.cc check.cc edge_dot.cc fill.cc gather.cc in_order.cc levels.cc long_sums.cc memory.cc
+  ordering.cc other_factors.cc plan.cc pool.cc propagate.cc scatter.cc scatter_last_writers.cc
+  scatter_ordered.cc scatter_runs.cc scatter_sort.cc scatter_tables.cc selection.cc softmax.cc
+  tile_cells.cc tiles.cc walk.cc)
 target_link_libraries(maskops_cpu PUBLIC maskops_common)
 
 # Compiles the inner loops for one instruction-set level. levels.cc tests for the same features.
 function(add_level name)
-  add_library(maskops_${name} OBJECT loops/level.cc)
+  add_library(maskops_${name} OBJECT loops/level.cc loops/graph_level.cc)
   target_link_libraries(maskops_${name} PRIVATE maskops_common)
   target_compile_definitions(maskops_${name} PRIVATE
     MASKOPS_LEVEL=${name} MASKOPS_VECTOR_HEADER="cpu/loops/vector_${name}.h")
   target_compile_options(maskops_${name} PRIVATE ${ARGN}
+    -Wno-psabi # vectors wider than the registers are only passed to inlined functions
     # GCC would turn the copy of a short row into a call to memmove; Clang warns about every
     # element type that it cannot vectorise.
     $<IF:$<CXX_COMPILER_ID:GNU>,-fno-tree-loop-distribute-patterns,-Wno-pass-failed>)

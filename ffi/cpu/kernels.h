@@ -18,6 +18,10 @@ void other_factors(const Call& call, Pool pool);
 void softmax(const Call& call, Pool pool);
 void softmax_gradient(const Call& call, Pool pool);
 void propagate(const Call& call, Pool pool);
+void propagate_reduce(const Call& call, Pool pool);
+void propagate_ties(const Call& call, Pool pool);
 void edge_dot(const Call& call, Pool pool);
+void edge_dot_ties(const Call& call, Pool pool);
+void sort_ids(const Call& call, Pool pool);
 
 }  // namespace maskops::cpu

@@ -56,11 +56,19 @@ struct IndexBlock {
 };
 
 inline constexpr int64_t kMostEntries = 512;  // at a time: their offsets stay in L1
+inline constexpr int64_t kRowsAhead = 32;     // the furthest that a loop prefetches rows
 
 // Targets that are first + indices[i] * stride, with every index in range.
 struct Keys {
   const int32_t* indices;
   int64_t first, stride;
+};
+
+// Consecutive runs of a block's entries: run r is entries [starts[r], starts[r + 1]). Those of a
+// scatter are never empty.
+struct Runs {
+  const int32_t* starts;
+  int64_t count;
 };
 
 // Pairs of a target and a source, each the start of a row.
@@ -71,6 +79,7 @@ struct Entries {
   int64_t count;
   Keys keys = {};
   int64_t following = 0;  // further entries, whose sources may be fetched ahead
+  Runs runs = {};         // if they are known; then only each run's first entry has a target
 };
 
 MASKOPS_INLINE int64_t target_of(const Entries& entries, int64_t i) {
@@ -89,12 +98,6 @@ struct Rows {
   int64_t width, source_step, target_step, target_scale;
   bool far_targets = false;  // too many for the cache, so worth prefetching
   bool long_source = false;  // it would push the targets out of the cache
-};
-
-// Consecutive runs of a block's entries: run r is entries [starts[r], starts[r + 1]), never empty.
-struct Runs {
-  const int32_t* starts;
-  int64_t count;
 };
 
 // A block of single elements under one int32 index array, read as it is, which spares the most
@@ -138,18 +141,78 @@ struct ReduceLoops {
   void (*finish)(const Finish&);
 };
 
-// One problem of a batch of graphs. As Rows::source it makes sources count edges.
-struct EdgeArrays {
-  const char *senders, *receivers, *sender_ids, *receiver_ids;
-  char* values;
-  int64_t sender_count, receiver_count, heads, width, value_edge_step, value_head_step;
-  bool wide_ids;
+// A tied sum leaves out the elements that do not tie. A counted maximum also counts its ties.
+enum class MessageOp { kSum, kTiedSum, kMax, kCountedMax };
+
+// The columns of a row that are reduced together: where each block starts, and its head.
+struct Strip {
+  int64_t columns[8], heads[8];
 };
 
-struct EdgeLoops {
-  Combine accumulate;  // stands in for that of the sum
-  void (*dot)(const EdgeArrays&, int64_t begin, int64_t end);
+// The weights of position i start at data[i * step].
+struct ByPosition {
+  const char* data;
+  int64_t step;
 };
+
+// As Ties in common/graph.h, with each node array at its own end of the edges.
+struct TiedRows {
+  const char *senders, *receivers;
+  ByPosition weights;
+  bool best_at_senders;
+};
+
+// Row r of `totals`, in the arithmetic's type, is to be the reduction of run r.
+struct Messages {
+  Runs runs;
+  const int64_t* sender_ids;  // in range, and then `ahead` more that need not be
+  const char* senders;
+  int64_t row, ahead;
+  ByPosition weights;
+  TiedRows ties;  // its receivers start at that of run 0
+  const Strip* strips;
+  int64_t strip_count;
+  char* totals;
+  uint32_t* tie_counts;
+};
+
+// What an entry has one weight for.
+enum class Weights { kPerStrip, kPerBlock, kPerColumn };
+
+// Takes strips of `blocks` blocks, each of `lanes` columns.
+struct StripLoop {
+  int lanes, blocks;
+  Weights weights;
+  void (*run)(const Messages&);
+};
+
+struct MessageLoops {
+  const StripLoop* strips;  // one of them takes any rows
+  size_t strip_count;
+  void (*merge)(char* totals, uint32_t* ties, const char* later, const uint32_t* later_ties,
+                int64_t n);
+  // Writes totals / divisor in the nodes' type, and returns whether all totals were finite.
+  bool (*divide)(char* out, const char* totals, int64_t n, double divisor);
+  // Writes a dense row of factor * weights for each of the edges.
+  void (*copy_weights)(char* out, const char* weights, const int64_t* edges, int64_t count,
+                       int64_t heads, int64_t edge_step, int64_t head_step, double factor);
+};
+
+struct Edge {
+  int64_t number, sender, receiver;
+};
+
+// The arrays of one problem of an edge_dot. The ties' weights are by an edge's number.
+struct EdgeRows {
+  const char *senders, *receivers;
+  char* out;
+  int64_t heads, width;
+  TiedRows ties;
+  int64_t tied_head_step;
+};
+
+// The edges are in range, and so are kRowsAhead more after them.
+using DotEdges = void (*)(const EdgeRows&, const Edge* edges, int64_t count);
 
 // As Rows::source, for sums of rows whose terms are computed as they are added.
 struct SoftmaxArrays {
@@ -210,7 +273,8 @@ struct Loops {
   // `products`. Reversed, it multiplies out by the product of the later ones.
   void (*running_product)(DType, char* products, char* out, const Entries&, const Rows&,
                           bool reversed);
-  EdgeLoops (*edges)(DType);
+  MessageLoops (*messages)(MessageOp, DType);
+  DotEdges (*edge_dot)(DType, bool tied);
   SoftmaxLoops softmax;
 };
 

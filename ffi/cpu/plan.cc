@@ -51,7 +51,7 @@ int64_t row_width(const Indexed& indexed) {
   return indexed.has_rows() ? indexed.space.inner_size() : 1;
 }
 
-Tiles tiles_for(const ScatterProblem& problem, const ReduceLoops& loops, bool whole_rows) {
+Tiles tiles_for(const ScatterProblem& problem, const ReduceLoops& loops) {
   const Indexed& indexed = problem.indexed;
   const bool overwrites = problem.reduce == Reduce::kAssign;
   const int64_t updates = indexed.space.count();
@@ -62,10 +62,7 @@ Tiles tiles_for(const ScatterProblem& problem, const ReduceLoops& loops, bool wh
   const int64_t strip = !strip_is_cached                     ? kUncachedStrip
                         : !overwrites && !is_sparse(indexed) ? kTableStrip
                                                              : kDirectStrip;
-  return {indexed, std::max(for_threads, for_cache),
-          whole_rows           ? updates
-          : indexed.has_rows() ? kRowTile
-                               : strip};
+  return {indexed, std::max(for_threads, for_cache), indexed.has_rows() ? kRowTile : strip};
 }
 
 bool is_colliding_strip(const Indexed& tile) {
@@ -131,7 +128,8 @@ CopyX copy_x_for(const ScatterProblem& problem, const Plan& plan) {
       indexed.space.count() <= kTaskUpdates || indexed.space.count() * kSparse < problem.out.size) {
     return CopyX::kFirst;
   }
-  const bool by_runs = plan.strategy == Strategy::kRuns || plan.strategy == Strategy::kSort;
+  const bool by_runs = plan.strategy == Strategy::kRuns || plan.strategy == Strategy::kSort ||
+ plan.strategy == Strategy::kOrdered;
   if (by_runs && plan.tiles.count() == 1) return CopyX::kInStrategy;
   if (indexed.reach() != problem.out.size) return CopyX::kFirst;  // the tiles do not cover x
   return by_runs || plan.strategy == Strategy::kDirect ? CopyX::kWithEachTile : CopyX::kInStrategy;
@@ -152,15 +150,24 @@ bool gains_from_order(const ScatterProblem& problem) {
          indexed.space.count() >= kLeastOrderedEntries * row_width(indexed);
 }
 
+std::optional<Plan> plan_ordered(const ScatterProblem& problem, bool in_order) {
+  const Indexed& indexed = problem.indexed;
+  const Measures measures(indexed, problem.out.item, problem.out.item);
+  // Narrow rows are quicker to stream into a table than to read out of order, or in short runs.
+  const bool has_long_runs = in_order && measures.duplicates >= kLeastRunBesideTable;
+  if (!gains_from_order(problem) || !(measures.is_wide || has_long_runs)) return std::nullopt;
+  Plan plan = {Strategy::kOrdered, Tiles(indexed, 1, measures.updates)};
+  plan.copy_x = copy_x_for(problem, plan);
+  return plan;
+}
+
 Plan plan_scatter(const ScatterProblem& problem, const ReduceLoops& loops, bool ascending,
-                  bool whole_rows, int64_t threads) {
-  const Tiles tiles = tiles_for(problem, loops, whole_rows);
+                  int64_t threads) {
+  const Tiles tiles = tiles_for(problem, loops);
   const Indexed tile = tiles[0];
   const Measures measures(tile, problem.out.item, loops.acc_bytes);
   const bool in_place = reduces_in_place(problem, loops);
-  // Pieces beat owners by reading their updates as a stream, which looked-up rows are not.
-  const bool may_cut = tiles.count() < kEnoughTiles && (!whole_rows || measures.is_cached);
-  const int64_t pieces = may_cut ? pieces_for(measures) : 1;
+  const int64_t pieces = tiles.count() < kEnoughTiles ? pieces_for(measures) : 1;
 
   Plan plan = {strategy_for(problem, tile, measures, ascending, in_place, pieces), tiles};
   if (plan.strategy == Strategy::kLastWriters) {

@@ -2,6 +2,8 @@
 // the targets ascend. The number of threads decides only what changes no result.
 #pragma once
 
+#include <optional>
+
 #include "common/indexed.h"
 #include "cpu/loops.h"
 #include "cpu/tiles.h"
@@ -16,7 +18,7 @@ inline constexpr int64_t kMostTasks = 256;
 inline constexpr int64_t kWideRowBytes = 64;
 
 // strategies.h has one function for each.
-enum class Strategy { kDirect, kTables, kRuns, kSort, kLastWriters };
+enum class Strategy { kDirect, kTables, kRuns, kSort, kOrdered, kLastWriters };
 
 // When x is copied into the result. The later, the likelier that it is in cache for its updates.
 enum class CopyX { kFirst, kWithEachTile, kInStrategy };
@@ -34,9 +36,12 @@ struct Plan {
 // Whether it is worth finding out if the targets ascend.
 bool gains_from_order(const ScatterProblem& problem);
 
-// With `whole_rows`, no tile cuts a row. The problem must have updates and reach some element.
+// The problem must have updates and reach some element.
 Plan plan_scatter(const ScatterProblem& problem, const ReduceLoops& loops, bool ascending,
-                  bool whole_rows, int64_t threads);
+                  int64_t threads);
+
+// For a problem that has an ordering. None if it is quicker without.
+std::optional<Plan> plan_ordered(const ScatterProblem& problem, bool in_order);
 
 // Whether the updates are few beside the elements that they could reach.
 bool is_sparse(const Indexed& indexed);

@@ -21,6 +21,7 @@ constexpr struct {
                    {"tables", scatter_tables},
                    {"runs", scatter_runs},
                    {"sort", scatter_sort},
+                   {"ordered", scatter_ordered},
                    {"last writers", scatter_last_writers}};
 constexpr const char* kCopyNames[] = {"first", "with each tile", "in strategy"};
 
@@ -41,8 +42,7 @@ void record(const Plan& plan) {
 
 }  // namespace
 
-void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, bool whole_rows,
-                 Pool pool) {
+void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool pool) {
   const Indexed& indexed = problem.indexed;
   const Array& out = problem.out;
   if (out.size == 0) return;
@@ -50,13 +50,15 @@ void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, bool
   const Reader x(problem.x, 0, problem.x.size != out.size);
   if (indexed.space.count() == 0) return copy_all(x, out, pool);
 
-  const bool ascending = gains_from_order(problem) && targets_ascend(indexed, pool);
-  const Plan plan = plan_scatter(problem, reducer, ascending, whole_rows, pool.size());
+  const std::optional<SortedEntries> sorted = sorted_entries(problem.ordering);
+  const std::optional<Plan> ordered = sorted ? plan_ordered(problem, sorted->in_order()) : std::nullopt;
+  const bool ascending = !ordered && gains_from_order(problem) && targets_ascend(indexed, pool);
+  const Plan plan = ordered ? *ordered : plan_scatter(problem, reducer, ascending, pool.size());
   if (recording) record(plan);
 
   plan.copy_x == CopyX::kFirst ? copy_all(x, out, pool) : will_overwrite(out);
   const Scatter scatter = {problem, plan, reducer,
-                           plan.copy_x == CopyX::kInStrategy ? &x : nullptr};
+                           plan.copy_x == CopyX::kInStrategy ? &x : nullptr, sorted ? &*sorted : nullptr};
   const Pool within_tile = plan.tiles.count() < 2 * pool.size() ? pool : Pool();
   pool.run(plan.tiles.count(), [&](int64_t i) {
     const Indexed tile = plan.tiles[i];
@@ -68,7 +70,7 @@ void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, bool
 void scatter(const Call& call, Pool pool) {
   ScatterProblem p(call);
   const ReduceLoops reducer = loops().reduce(p.reduce, p.out.dtype, p.out.item, p.count_ties);
-  with_own_check(call, p.indexed, pool, [&] { run_scatter(p, reducer, false, pool); });
+  with_own_check(call, p.indexed, pool, [&] { run_scatter(p, reducer, pool); });
 }
 
 void record_plans() { recording = true; }

@@ -11,9 +11,8 @@
 namespace maskops::cpu {
 
 // Runs a scatter with the given loops. Only their Combine reads `problem.updates.data`, which can
-// thus point to anything. With `whole_rows`, every entry they get is a whole run of the inner axis.
-void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, bool whole_rows,
-                 Pool pool);
+// thus point to anything.
+void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool pool);
 
 // For tests: between these two calls, the plan of every scatter in the process is recorded.
 using PlanRecord = std::map<std::string, std::variant<int64_t, std::string>>;

@@ -92,16 +92,20 @@ class Stretch {
   const Ends& ends() const { return ends_; }
 
   void add(const Entries& block) {
-    if (reduces_in_place(scatter_.problem, scatter_.loops) &&
-        is_quicker_in_place(block, rows_.width, row_bytes_)) {
-      return add_in_place(block);
+    Runs runs = block.runs;
+    if (!runs.starts) {
+      if (reduces_in_place(scatter_.problem, scatter_.loops) &&
+          is_quicker_in_place(block, rows_.width, row_bytes_)) {
+        return add_in_place(block);
+      }
+      runs = {starts_, loops().find_runs(block, starts_)};
     }
-    const int64_t runs = loops().find_runs(block, starts_);
-    add_open_run(block, 0, starts_[1]);
-    for (int64_t run = 1; run < runs - 1; run += group_) {
-      add_runs(block, run, std::min(group_, runs - 1 - run));
+    const int64_t last = runs.count - 1;
+    add_open_run(block, 0, runs.starts[1]);
+    for (int64_t run = 1; run < last; run += group_) {
+      add_runs(block, {runs.starts + run, std::min(group_, last - run)});
     }
-    if (runs > 1) add_open_run(block, starts_[runs - 1], block.count);
+    if (last > 0) add_open_run(block, runs.starts[last], block.count);
   }
 
  private:
@@ -116,13 +120,14 @@ class Stretch {
     add_open_run(block, end, block.count);
   }
 
-  void add_runs(const Entries& block, int64_t first, int64_t n) {
+  void add_runs(const Entries& block, const Runs runs) {
+    const auto [starts, n] = runs;
     int64_t targets[kMostEntries], counts[kMostEntries];
     for (int64_t i = 0; i < n; ++i) {
-      targets[i] = target_of(block, starts_[first + i]);
-      counts[i] = starts_[first + i + 1] - starts_[first + i];
+      targets[i] = target_of(block, starts[i]);
+      counts[i] = starts[i + 1] - starts[i];
     }
-    copy_x_up_to(target_of(block, starts_[first + n]));
+    copy_x_up_to(target_of(block, starts[n]));
     if (rows_.far_targets && rows_.target_step == 1) {
       const Array& out = scatter_.problem.out;
       const Array& ties = scatter_.problem.ties;
@@ -131,7 +136,7 @@ class Stretch {
         if (ties.data) prefetch_row(ties.at(target), rows_.width * ties.item);
       }
     }
-    reduce(block, {starts_ + first, n});
+    reduce(block, runs);
     writer_.write(targets, counts, acc_, n);
   }
 

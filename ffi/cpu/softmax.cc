@@ -73,7 +73,7 @@ class Table {
     problem.indexed = indexed_;
     ReduceLoops reducer = loops().reduce(reduce, DType::kF32, 4, false);
     if (combine) reducer.accumulate = *combine;
-    run_scatter(problem, reducer, false, pool_);
+    run_scatter(problem, reducer, pool_);
   }
 
   const Indexed& indexed_;

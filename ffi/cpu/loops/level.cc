@@ -3,7 +3,6 @@
 //
 // Code here must call no inline function that other files share, such as std::min, unless it is
 // MASKOPS_INLINE: the linker could hand this level's copy to a processor that cannot run it.
-#include "cpu/loops/edges.h"
 #include "cpu/loops/entries.h"
 #include "cpu/loops/gather.h"
 #include "cpu/loops/index.h"
@@ -12,6 +11,10 @@
 #include "cpu/loops/softmax.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
+
+// In graph_level.cc.
+MessageLoops message_loops(MessageOp op, DType dtype);
+DotEdges edge_dot_loop(DType dtype, bool tied);
 
 extern const Loops kLoops = {
     .count = count_selected,
@@ -28,7 +31,8 @@ extern const Loops kLoops = {
     .keep_ties = keep_ties,
     .keep_tied_rows = keep_tied_rows,
     .running_product = running_product,
-    .edges = edge_loops,
+    .messages = message_loops,
+    .edge_dot = edge_dot_loop,
     .softmax = {unshifted_exponentials,
                 exponentials,
                 normalize,

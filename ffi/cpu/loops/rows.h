@@ -11,7 +11,7 @@ namespace maskops::cpu::MASKOPS_LEVEL {
 inline constexpr int64_t kAhead = 16;
 // A scatter's loops are quicker, and fetch into L1. They look further, but by no more bytes than L1
 // can spare.
-inline constexpr int64_t kElementsAhead = 64, kRowsAhead = 32, kBytesAhead = 8 << 10;
+inline constexpr int64_t kElementsAhead = 64, kBytesAhead = 8 << 10;
 
 MASKOPS_INLINE int64_t rows_ahead(int64_t row_bytes) {
   return row_bytes * kRowsAhead <= kBytesAhead ? kRowsAhead : kBytesAhead / row_bytes + 1;

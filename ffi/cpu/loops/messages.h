@@ -1,0 +1,206 @@
+// The loops that reduce messages. Each column is reduced in the order of its entries, so the shape
+// of a strip changes no bit.
+#pragma once
+
+#include "cpu/loops/rows.h"
+#include "cpu/loops/vectors.h"
+
+namespace maskops::cpu::MASKOPS_LEVEL {
+
+// The running result of a block of columns.
+template <MessageOp kOp, class Value, int kLanes, class V = Vector<Value, kLanes>>
+struct Total {
+  static constexpr bool kCompares = kOp == MessageOp::kMax || kOp == MessageOp::kCountedMax;
+
+  MASKOPS_INLINE static Total empty() {
+    if constexpr (kCompares) return Total{V{} - Value(__builtin_inff()), V{}};
+    return Total{V{}, V{}};
+  }
+
+  // Takes in a later total, or one message with a count of 1.
+  MASKOPS_INLINE void add(V later, V later_ties) {
+    if constexpr (kOp == MessageOp::kCountedMax) {
+      const auto is_nan = later != later;
+      const V kept = ((later <= value) | (value != value)) ? ties : V{};
+      ties = kept + (((later >= value) | is_nan) ? later_ties : V{});
+    }
+    if constexpr (kCompares) {
+      value = larger(value, later);
+    } else {
+      value = value + later;
+    }
+  }
+
+  V value, ties;  // a group has too few entries for the count to be rounded
+};
+
+template <class T>
+MASKOPS_INLINE const T* row_at(const char* nodes, int64_t id, int64_t row) {
+  // As an integer, since an id that is only prefetched has not been checked.
+  return reinterpret_cast<const T*>(uintptr_t(nodes) + uintptr_t(id) * row * sizeof(T));
+}
+
+template <MessageOp kOp, class T, int kLanes, int kBlocks, Weights kWeights>
+void reduce_strips(const Messages& given) {
+  using Value = Arithmetic<T>;
+  using V = Vector<Value, kLanes>;
+  using Block = Total<kOp, Value, kLanes>;
+  const Messages m = given;
+  for (int64_t run = 0; run < m.runs.count; ++run) {
+    const int64_t begin = m.runs.starts[run], end = m.runs.starts[run + 1];
+    for (const Strip* strip = m.strips; strip < m.strips + m.strip_count; ++strip) {
+      const auto fetch = [=](const auto* row) MASKOPS_INLINE_LAMBDA {
+        unrolled<kBlocks>([=](int block) MASKOPS_INLINE_LAMBDA {
+          if (block * kLanes * sizeof(*row) % 64 == 0) prefetch_line<kL1>(row + strip->columns[block]);
+        });
+        prefetch_line<kL1>(row + strip->columns[kBlocks - 1] + kLanes - 1);
+      };
+      const auto weight = [=](ByPosition weights, int64_t i, int block) MASKOPS_INLINE_LAMBDA {
+        const Value* own = row_at<Value>(weights.data, i, weights.step);
+        if constexpr (kWeights == Weights::kPerColumn) {
+          return load_lanes<kLanes>(own + strip->columns[block]);
+        } else {
+          return own[strip->heads[kWeights == Weights::kPerBlock ? block : 0]];
+        }
+      };
+      Block totals[kBlocks];
+      unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA { totals[block] = Block::empty(); });
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t sender = m.sender_ids[i], later = m.sender_ids[i + m.ahead];
+        fetch(row_at<T>(m.senders, later, m.row));
+        if (kOp == MessageOp::kTiedSum) fetch(row_at<T>(m.ties.senders, later, m.row));
+        if (kWeights == Weights::kPerColumn) {
+          fetch(row_at<Value>(m.weights.data, i + m.ahead, m.weights.step));
+        }
+        const T* row = row_at<T>(m.senders, sender, m.row);
+        unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA {
+          const int64_t column = strip->columns[block];
+          V message = weight(m.weights, i, block) * load_lanes<kLanes>(row + column);
+          if constexpr (kOp == MessageOp::kTiedSum) {
+            const T *far = row_at<T>(m.ties.senders, sender, m.row),
+                    *own = row_at<T>(m.ties.receivers, run, m.row);
+            const V data = load_lanes<kLanes>((m.ties.best_at_senders ? own : far) + column);
+            const V best = load_lanes<kLanes>((m.ties.best_at_senders ? far : own) + column);
+            message = if_tied<V>(weight(m.ties.weights, i, block) * data, best, message);
+          }
+          totals[block].add(message, V{} + convert<Value>(1));
+        });
+      }
+      unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA {
+        const int64_t at = run * m.row + strip->columns[block];
+        store_lanes(reinterpret_cast<Value*>(m.totals) + at, totals[block].value);
+        if constexpr (kOp == MessageOp::kCountedMax && kLanes == 1) {
+          m.tie_counts[at] = int32_t(totals[block].ties);
+        } else if constexpr (kOp == MessageOp::kCountedMax) {
+          using Counts = Vector<int32_t, kLanes>;
+          store_lanes(m.tie_counts + at, __builtin_convertvector(totals[block].ties, Counts));
+        }
+      });
+    }
+  }
+}
+
+template <MessageOp kOp, class Value>
+void merge_totals(char* data, uint32_t* ties, const char* later_data, const uint32_t* later_ties,
+                  int64_t n) {
+  auto* __restrict values = reinterpret_cast<Value*>(data);
+  const auto* later = reinterpret_cast<const Value*>(later_data);
+  for (int64_t i = 0; i < n; ++i) {
+    Total<kOp, Value, 1> total = {values[i], Value{}};
+    total.add(later[i], Value{});
+    if constexpr (kOp == MessageOp::kCountedMax) {
+      ties[i] = ties_with(values[i], total.value) * ties[i] +
+                ties_with(later[i], total.value) * later_ties[i];
+    }
+    values[i] = total.value;
+  }
+}
+
+// Complex numbers are scaled part by part, since their own arithmetic turns an infinity into NaN.
+template <class T>
+struct Parts : Tag<T> {};
+template <class T>
+struct Parts<Complex<T>> : Tag<T> {};
+
+template <class T, class Part = typename Parts<T>::type>
+bool divide_totals(char* data, const char* total_data, int64_t n, double by) {
+  using Value = Arithmetic<Part>;
+  auto* out = reinterpret_cast<Part*>(data);
+  const auto* totals = reinterpret_cast<const Value*>(total_data);
+  const Value divisor = Value(by);
+  int overflows = 0;
+  MASKOPS_INDEPENDENT
+  for (int64_t i = 0; i < n * int64_t(sizeof(T) / sizeof(Part)); ++i) {
+    overflows |= totals[i] - totals[i] != 0;
+    out[i] = convert<Part>(totals[i] / divisor);
+  }
+  return !overflows;
+}
+
+template <class Value>
+void copy_weights(char* copy, const char* data, const int64_t* edges, int64_t count, int64_t heads,
+                  int64_t edge_step, int64_t head_step, double by) {
+  using Part = typename Parts<Value>::type;
+  auto* __restrict out = reinterpret_cast<Value*>(copy);
+  const auto* weights = reinterpret_cast<const Value*>(data);
+  const auto scaled = [factor = Part(by)](Value weight) MASKOPS_INLINE_LAMBDA -> Value {
+    if constexpr (kIsComplex<Value>) {
+      return {weight.re * factor, weight.im * factor};
+    } else {
+      return weight * factor;
+    }
+  };
+  if (heads == 1) {
+    for (int64_t i = 0; i < count; ++i) out[i] = scaled(weights[edges[i] * edge_step]);
+    return;
+  }
+  const auto fetch = [=](int64_t i) MASKOPS_INLINE_LAMBDA {
+    if (i < count) prefetch_row<kL1>(weights + edges[i] * edge_step, heads * head_step * sizeof(Value));
+  };
+  for (int64_t i = 0; i < kAhead; ++i) fetch(i);
+  for (int64_t i = 0; i < count; ++i, out += heads) {
+    fetch(i + kAhead);
+    const Value* own = weights + edges[i] * edge_step;
+    for (int64_t head = 0; head < heads; ++head) out[head] = scaled(own[head_step ? head : 0]);
+  }
+}
+
+template <MessageOp kOp, class T, int kLanes, int kBlocks, Weights kWeights = Weights::kPerStrip>
+inline constexpr StripLoop kStrip = {kLanes, kBlocks, kWeights,
+                                     reduce_strips<kOp, T, kLanes, kBlocks, kWeights>};
+
+// Every shape costs build time, so only the common cases have many.
+template <MessageOp kOp, class T>
+MessageLoops message_loops_of() {
+  using Value = Arithmetic<T>;
+  using enum Weights;
+  constexpr int kFull = kIsComplex<T> ? 1 : kVectorBytes / sizeof(Value);
+  constexpr int kHalf = kFull > 4 ? kFull / 2 : kFull;
+  constexpr int kMost = kOp == MessageOp::kCountedMax ? 4 : 8;  // that the registers hold
+  const auto with = [](const auto& strips) {
+    return MessageLoops{strips, sizeof(strips) / sizeof(*strips), merge_totals<kOp, Value>,
+                        divide_totals<T>, copy_weights<Value>};
+  };
+  if constexpr (kOp == MessageOp::kSum && std::is_same_v<T, float>) {
+    static constexpr StripLoop kStrips[] = {
+        kStrip<kOp, T, kFull, 8>,             kStrip<kOp, T, kFull, 4>,
+        kStrip<kOp, T, kFull, 2>,             kStrip<kOp, T, kHalf, 2>,
+        kStrip<kOp, T, 4, 2>,                 kStrip<kOp, T, 1, 3>,
+        kStrip<kOp, T, 1, 1>,                 kStrip<kOp, T, kFull, 8, kPerBlock>,
+        kStrip<kOp, T, kHalf, 8, kPerBlock>,  kStrip<kOp, T, 4, 8, kPerBlock>,
+        kStrip<kOp, T, 1, 8, kPerBlock>,      kStrip<kOp, T, kFull, 8, kPerColumn>,
+        kStrip<kOp, T, kFull, 4, kPerColumn>, kStrip<kOp, T, 4, 2, kPerColumn>};
+    return with(kStrips);
+  } else if constexpr (std::is_same_v<Value, float>) {
+    static constexpr StripLoop kStrips[] = {kStrip<kOp, T, kFull, kMost>, kStrip<kOp, T, kFull, 2>,
+                                            kStrip<kOp, T, 4, 2>, kStrip<kOp, T, 1, 2>,
+                                            kStrip<kOp, T, kFull, 4, kPerColumn>};
+    return with(kStrips);
+  } else {
+    static constexpr StripLoop kStrips[] = {kStrip<kOp, T, kFull, 4>, kStrip<kOp, T, 1, 2>,
+                                            kStrip<kOp, T, kFull, 2, kPerColumn>};
+    return with(kStrips);
+  }
+}
+
+}  // namespace maskops::cpu::MASKOPS_LEVEL

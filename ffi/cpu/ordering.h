@@ -1,0 +1,77 @@
+// Entries in the order of their ids: as a Segments gives them, or sorted here.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "common/ordering.h"
+#include "cpu/memory.h"
+
+namespace maskops::cpu {
+
+// int32 or int64.
+struct Numbers {
+  Numbers() = default;
+  Numbers(const char* data, int64_t item) : data(data), item(item) {}
+  Numbers(const Array& array, int64_t offset) : Numbers(array.at(offset), array.item) {}
+
+  template <class Visit>
+  auto visit(Visit visit) const {
+    if (item == 8) return visit(reinterpret_cast<const int64_t*>(data));
+    return visit(reinterpret_cast<const int32_t*>(data));
+  }
+  int64_t operator[](int64_t i) const {
+    return visit([i](const auto* numbers) -> int64_t { return numbers[i]; });
+  }
+
+  const char* data = nullptr;
+  int64_t item = 4;
+};
+
+struct SortedEntries {
+  bool in_order() const { return !order.data; }
+  int64_t kept() const { return starts[segments]; }  // the entries that are not padding
+
+  // The first segment for which `is_reached` holds, or the number of segments. It must then hold
+  // for all later ones.
+  template <class IsReached>
+  int64_t first_segment(IsReached is_reached) const {
+    int64_t low = 0, high = segments;
+    while (low < high) {
+      const int64_t middle = low + (high - low) / 2;
+      is_reached(middle) ? high = middle : low = middle + 1;
+    }
+    return low;
+  }
+
+  int64_t segments;
+  Numbers starts;  // they ascend from 0, to at most the number of entries
+  Numbers order;   // the entry at each position, which may be out of range; none if in order
+};
+
+// The ordering at an offset in its array. None if there is none, or if its starts are not valid.
+std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t offset = 0);
+
+// Four bytes for each entry, which can be moved along with it.
+struct Column {
+  const char* data;
+  int64_t step;  // 1, or 0 for one value that they all share
+};
+
+// A stable sort of ids, in memory of its own. Those out of range are left out.
+class IdSort {
+ public:
+  // With `carried` columns, a sort yields their values in pairs(), in place of the order.
+  IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool,
+         const std::array<Column, 2>* carried = nullptr);
+
+  const SortedEntries& entries() const { return entries_; }
+  const char* pairs() const { return pairs_; }  // null if nothing had to be moved
+
+ private:
+  Scratch<char> starts_, moved_;
+  SortedEntries entries_;
+  const char* pairs_ = nullptr;
+};
+
+}  // namespace maskops::cpu

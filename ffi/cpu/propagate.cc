@@ -1,0 +1,448 @@
+// Reduces the messages of each receiver in registers, and writes its row once.
+//
+// Tasks take whole segments, a group at a time. A segment that is longer than a group is the sum of
+// its parts, and a very long one is shared between threads in chunks. Parts and chunks follow from
+// the shapes and the segment's length alone, so no bit depends on the number of threads.
+#include <atomic>
+#include <bit>
+#include <mutex>
+#include <numeric>
+
+#include "common/graph.h"
+#include "cpu/kernels.h"
+#include "cpu/levels.h"
+#include "cpu/ordering.h"
+#include "cpu/plan.h"
+
+namespace maskops::cpu {
+namespace {
+
+using enum Graph::Operand;
+
+// A group's accumulators and its weights each stay within this, and so in L2.
+constexpr int64_t kGroupBytes = 64 << 10;
+// A segment is shared between threads if it has more than one task's share of the edges, and more
+// than the least here. Beyond the most, adding up its parts would itself be a long sum.
+constexpr int64_t kLeastShared = 8 << 10, kMostUnshared = 128 << 10;
+constexpr int64_t kLeastChunk = 1 << 10;
+// Rows are prefetched this far ahead, but by no fewer than the least or more than kRowsAhead.
+constexpr int64_t kBytesAhead = 4 << 10, kLeastRowsAhead = 8;
+// Looking up an entry for another strip takes as long as combining this many blocks.
+constexpr int64_t kStripCost = 4;
+
+// An edge array, as it is read for one problem.
+struct EdgeValues {
+  EdgeValues() = default;
+  EdgeValues(const Array& array, int64_t offset)
+      : data(array.at(offset)),
+        edge_step(array.stride(array.shape.size() - 2)),
+        head_step(array.stride(array.shape.size() - 1)) {}
+
+  const char* data = nullptr;
+  int64_t edge_step = 0, head_step = 0;
+};
+
+// What follows from the shapes of a call.
+struct Layout {
+  Layout(const Graph& graph, MessageOp op)
+      : loops(cpu::loops().messages(op, graph.senders.dtype)),
+        row(graph.heads * graph.width),
+        acc_item(graph.edge_values.item),
+        heads(graph.edge_values.shape.back() == 1 &&
+                      (!graph.ties || graph.ties.weights.shape.back() == 1)
+                  ? 1
+                  : graph.heads),
+        group_entries(std::clamp<int64_t>(kGroupBytes / (heads * acc_item), 1, kMostEntries)),
+        group_runs(std::clamp<int64_t>(kGroupBytes / (row * acc_item), 1, kMostEntries)),
+        most_unshared(std::clamp(graph.edges / kMostTasks, kLeastShared, kMostUnshared)),
+        ahead(std::clamp(kBytesAhead / (row * graph.senders.item), kLeastRowsAhead, kRowsAhead)) {
+    int64_t least = INT64_MAX;
+    for (const StripLoop& candidate : std::span(loops.strips, loops.strip_count)) {
+      const int64_t cost = strip_count(candidate) * (kStripCost + candidate.blocks);
+      if (cost > 0 && cost < least) least = cost, loop = candidate;
+    }
+    cut_into_strips();
+  }
+
+  // A block stays within a span of columns that it has weights for.
+  int64_t span(const StripLoop& loop) const {
+    return loop.weights == Weights::kPerColumn ? row : row / heads;
+  }
+
+  // 0 if the loop cannot take these rows.
+  int64_t strip_count(const StripLoop& loop) const {
+    if (span(loop) < loop.lanes || (loop.weights == Weights::kPerColumn && heads != row)) return 0;
+    const int64_t spans = row / span(loop), blocks = ceil_div(span(loop), loop.lanes);
+    if (loop.weights == Weights::kPerStrip) return spans * ceil_div(blocks, loop.blocks);
+    return ceil_div(spans * blocks, loop.blocks);
+  }
+
+  // Where blocks more than cover a span, the last ones overlap, and compute some columns twice.
+  void cut_into_strips() {
+    const int64_t columns = span(loop);
+    int filled = loop.blocks;
+    for (int64_t first = 0; first < row; first += columns) {
+      if (loop.weights == Weights::kPerStrip) filled = loop.blocks;
+      for (int64_t at = 0; at < columns; at += loop.lanes, ++filled) {
+        if (filled == loop.blocks) strips.emplace_back(), filled = 0;
+        const int64_t column = first + std::min<int64_t>(at, columns - loop.lanes);
+        Strip& strip = strips.back();
+        std::fill(strip.columns + filled, std::end(strip.columns), column);
+        std::fill(strip.heads + filled, std::end(strip.heads), first / columns);
+      }
+    }
+  }
+
+  MessageLoops loops;
+  int64_t row, acc_item;
+  int64_t heads;  // that have weights of their own
+  int64_t group_entries, group_runs, most_unshared, ahead;
+  StripLoop loop = {};
+  std::vector<Strip> strips;
+};
+
+// One problem of a batch. The arrays of the edges are read at the entries of `sorted`.
+struct Problem {
+  const Graph& graph;
+  const Layout& layout;
+  Reduce reduce;
+  const Reader* fill;  // null for a sum
+  SortedEntries sorted;
+  Numbers sender_ids;
+  int64_t id_step;
+  EdgeValues weights, tied_weights;
+  const char *senders, *tied_senders, *tied_receivers;
+  char* out;
+  uint32_t* tie_counts;
+};
+
+// Rows of accumulators, and beside them any counts of ties.
+struct Totals {
+  char* values;
+  uint32_t* ties;
+};
+
+class ScratchTotals {
+ public:
+  ScratchTotals(const Problem& p, int64_t rows)
+      : layout_(p.layout), values_(rows * layout_.row * layout_.acc_item) {
+    if (p.tie_counts) ties_.emplace(rows * layout_.row);
+  }
+
+  Totals operator[](int64_t i) const {
+    const int64_t at = i * layout_.row;
+    return {&values_[at * layout_.acc_item], ties_ ? &(*ties_)[at] : nullptr};
+  }
+
+ private:
+  const Layout& layout_;
+  Scratch<char> values_;
+  std::optional<Scratch<uint32_t>> ties_;
+};
+
+// One thread's work on a problem. Weights are multiplied by a `factor` that changes no digit: -1
+// turns a minimum into a maximum, and a power of two keeps a mean's sum from overflowing.
+class Worker {
+ public:
+  explicit Worker(const Problem& p)
+      : p_(p),
+        layout_(p.layout),
+        weight_bytes_(layout_.group_entries * layout_.heads * layout_.acc_item),
+        weights_(weight_bytes_ * (p.graph.ties ? 2 : 1)),
+        in_place_(p.graph.senders.item == layout_.acc_item),
+        totals_(p, in_place_ ? 2 : std::max<int64_t>(layout_.group_runs, 2)) {}
+
+  // Writes segments [first, end), but for those that are to be shared.
+  void write_segments(int64_t first, int64_t end, std::vector<int64_t>& shared) {
+    while (first < end) {
+      const int64_t begin = p_.sorted.starts[first], runs = take_runs(first, end);
+      if (runs > 0) {
+        write_group(first, runs, begin);
+      } else if (p_.sorted.starts[first + 1] - begin > layout_.most_unshared) {
+        shared.push_back(first);
+      } else {
+        write_alone(first, Pool());
+      }
+      first += std::max<int64_t>(runs, 1);
+    }
+  }
+
+  // A segment of any length.
+  void write_alone(int64_t segment, Pool pool) {
+    const int64_t begin = p_.sorted.starts[segment], end = p_.sorted.starts[segment + 1];
+    for (const double factor : {sign(), 1.0 / std::bit_ceil(uint64_t(end - begin))}) {
+      const Totals total = {totals_[0].values, ties_of(segment)};
+      const int64_t count = end - begin > layout_.most_unshared
+                                ? reduce_in_chunks(segment, begin, end, factor, total, pool)
+                                : reduce_in_parts(segment, begin, end, factor, total);
+      if (finish(segment, total.values, count, factor)) return;
+    }
+  }
+
+ private:
+  double sign() const { return p_.reduce == Reduce::kMin ? -1 : 1; }
+  char* row_of(int64_t segment) const {
+    return p_.out + segment * layout_.row * p_.graph.senders.item;
+  }
+  uint32_t* ties_of(int64_t segment) const {
+    return p_.tie_counts ? p_.tie_counts + segment * layout_.row : nullptr;
+  }
+
+  // Sets starts_ to the segments from `first` on that fit into a group, and returns their number.
+  int64_t take_runs(int64_t first, int64_t end) {
+    const int64_t most = std::min(end - first, layout_.group_runs), room = layout_.group_entries;
+    return p_.sorted.starts.visit([&](const auto* starts) {
+      const int64_t begin = starts[first];
+      int64_t runs = 0;
+      for (starts_[0] = 0; runs < most && starts[first + runs + 1] - begin <= room; ++runs) {
+        starts_[runs + 1] = int32_t(starts[first + runs + 1] - begin);
+      }
+      return runs;
+    });
+  }
+
+  void write_group(int64_t first, int64_t runs, int64_t begin) {
+    char* totals = in_place_ ? row_of(first) : totals_[0].values;
+    reduce(first, runs, begin, sign(), {totals, ties_of(first)});
+    if (p_.reduce == Reduce::kSum) {
+      if (!in_place_) layout_.loops.divide(row_of(first), totals, runs * layout_.row, 1);
+      return;
+    }
+    std::vector<int64_t> overflowed;
+    for (int64_t run = 0; run < runs; ++run, totals += layout_.row * layout_.acc_item) {
+      if (!finish(first + run, totals, starts_[run + 1] - starts_[run], sign())) {
+        overflowed.push_back(first + run);
+      }
+    }
+    for (const int64_t segment : overflowed) write_alone(segment, Pool());
+  }
+
+  // Writes a row from the total of `count` messages. Returns false if a mean's is not finite.
+  bool finish(int64_t segment, const char* total, int64_t count, double factor) const {
+    char* out = row_of(segment);
+    if (count == 0 && p_.fill) {
+      p_.fill->copy(out, 0, layout_.row);
+      if (p_.tie_counts) std::fill_n(ties_of(segment), layout_.row, 1);
+      return true;
+    }
+    if (p_.reduce == Reduce::kMax && total == out) return true;
+    const bool is_mean = p_.reduce == Reduce::kMean;
+    return layout_.loops.divide(out, total, layout_.row, is_mean ? count * factor : factor) ||
+           !is_mean;
+  }
+
+  // These two reduce positions [begin, end) of a segment, and return how many edges took part.
+  int64_t reduce_in_parts(int64_t segment, int64_t begin, int64_t end, double factor, Totals total) {
+    int64_t count = 0;
+    for (int64_t at = begin; at < end; at += layout_.group_entries) {
+      const Totals part = at == begin ? total : totals_[1];
+      starts_[0] = 0, starts_[1] = int32_t(std::min(layout_.group_entries, end - at));
+      reduce(segment, 1, at, factor, part);
+      if (at > begin) merge(total, part);
+      count += starts_[1];
+    }
+    return count;
+  }
+
+  int64_t reduce_in_chunks(int64_t segment, int64_t begin, int64_t end, double factor, Totals total,
+                           Pool pool) {
+    const int64_t length = end - begin, chunks = std::min(length / kLeastChunk, kMostTasks);
+    const ScratchTotals later(p_, chunks);
+    std::atomic<int64_t> count = 0;
+    const int64_t bytes = length / chunks * layout_.row * layout_.acc_item;
+    pool.for_ranges(chunks, bytes, [&](int64_t first, int64_t last) {
+      Worker worker(p_);
+      for (int64_t i = first; i < last; ++i) {
+        count += worker.reduce_in_parts(segment, begin + Pool::cut(length, chunks, i),
+                                        begin + Pool::cut(length, chunks, i + 1), factor,
+                                        i == 0 ? total : later[i]);
+      }
+    });
+    for (int64_t i = 1; i < chunks; ++i) merge(total, later[i]);
+    return count;
+  }
+
+  void merge(Totals total, Totals later) const {
+    layout_.loops.merge(total.values, total.ties, later.values, later.ties, layout_.row);
+  }
+
+  // Reduces the runs of starts_, which count from position `begin`, and takes any edges that are
+  // dropped out of them. Run r belongs to segment `first` + r.
+  void reduce(int64_t first, int64_t runs, int64_t begin, double factor, Totals totals) {
+    const bool are_consecutive = look_up(begin, runs);
+    const int64_t count = starts_[runs];
+    // The weights by position: where they are, if they can be read there, or else a copy.
+    const auto in_order = [&](EdgeValues values, double factor, char* copy) -> ByPosition {
+      if (factor == 1 && (are_consecutive || values.edge_step == 0) &&
+          (layout_.heads == 1 || values.head_step == 1)) {
+        return {values.data + begin * values.edge_step * layout_.acc_item, values.edge_step};
+      }
+      if (are_consecutive) std::iota(edges_, edges_ + count, begin);
+      layout_.loops.copy_weights(copy, values.data, edges_, count, layout_.heads, values.edge_step,
+                                 values.head_step, factor);
+      return {copy, layout_.heads};
+    };
+    Messages messages = {.runs = {starts_, runs},
+                         .sender_ids = senders_,
+                         .senders = p_.senders,
+                         .row = layout_.row,
+                         .ahead = layout_.ahead,
+                         .weights = in_order(p_.weights, factor, weights_.get()),
+                         .strips = layout_.strips.data(),
+                         .strip_count = int64_t(layout_.strips.size()),
+                         .totals = totals.values,
+                         .tie_counts = totals.ties};
+    if (p_.graph.ties) {
+      messages.ties = {p_.tied_senders, p_.tied_receivers + first * layout_.row * layout_.acc_item,
+                       in_order(p_.tied_weights, 1, &weights_[weight_bytes_]),
+                       p_.graph.ties.best_at_senders};
+    }
+    layout_.loop.run(messages);
+  }
+
+  // Sets senders_ for the runs and the rows ahead of them. Returns whether the runs' edges follow
+  // each other from `begin`, and otherwise lists them in edges_.
+  bool look_up(int64_t begin, int64_t runs) {
+    const int64_t count = starts_[runs], edges = p_.graph.edges, step = p_.id_step;
+    const int64_t known = std::min(count + layout_.ahead, edges - begin);
+    const uint64_t last = p_.graph.sender_count - 1;
+    int64_t *__restrict senders = senders_, *__restrict listed = edges_;
+    uint64_t signs = 0;  // negative if a sender is out of range
+    p_.sender_ids.visit([&](const auto* ids) {
+      const auto each = [&](auto id_of) {
+        for (int64_t i = 0; i < known; ++i) {
+          const uint64_t id = senders[i] = id_of(i);
+          signs |= id | (last - id);
+        }
+      };
+      if (p_.sorted.in_order() && step == 1) return each([=](int64_t i) { return ids[begin + i]; });
+      if (p_.sorted.in_order()) return each([=](int64_t i) { return ids[(begin + i) * step]; });
+      p_.sorted.order.visit([&](const auto* order) {
+        each([=](int64_t i) -> int64_t {
+          return uint64_t(listed[i] = order[begin + i]) < uint64_t(edges) ? ids[listed[i]] : -1;
+        });
+      });
+    });
+    std::fill(senders + known, senders + count + layout_.ahead, 0);
+    if (int64_t(signs) >= 0) return p_.sorted.in_order();
+    if (p_.sorted.in_order()) std::iota(edges_, edges_ + count, begin);
+    drop_bad_senders(runs);
+    return false;
+  }
+
+  void drop_bad_senders(int64_t runs) {
+    int32_t kept = 0, i = 0;
+    for (int64_t run = 1; run <= runs; starts_[run++] = kept) {
+      for (; i < starts_[run]; ++i) {
+        senders_[kept] = senders_[i], edges_[kept] = edges_[i];
+        kept += uint64_t(senders_[i]) < uint64_t(p_.graph.sender_count);
+      }
+    }
+    memmove(senders_ + kept, senders_ + i, layout_.ahead * sizeof(*senders_));
+  }
+
+  const Problem& p_;
+  const Layout& layout_;
+  const int64_t weight_bytes_;
+  const Scratch<char> weights_;
+  const bool in_place_;  // the result has the accumulators' type
+  const ScratchTotals totals_;
+  int32_t starts_[kMostEntries + 1];
+  int64_t senders_[kMostEntries + kRowsAhead], edges_[kMostEntries + kRowsAhead];
+};
+
+int64_t bytes_per_row(const Graph& graph) {
+  return graph.heads * graph.width * graph.senders.item + 16;
+}
+
+void solve(const Problem& p, Pool pool) {
+  const SortedEntries& sorted = p.sorted;
+  const int64_t rows = sorted.kept() + sorted.segments;  // that are read or written
+  std::vector<int64_t> shared;
+  std::mutex mutex;
+  pool.for_ranges(rows, bytes_per_row(p.graph), [&](int64_t begin, int64_t end) {
+    const auto segment_at = [&](int64_t row) {
+      return sorted.first_segment([&](int64_t i) { return sorted.starts[i] + i >= row; });
+    };
+    std::vector<int64_t> own;
+    Worker(p).write_segments(segment_at(begin), segment_at(end), own);
+    const std::lock_guard lock(mutex);
+    shared.insert(shared.end(), own.begin(), own.end());
+  });
+  for (const int64_t segment : shared) Worker(p).write_alone(segment, pool);
+}
+
+// Sorts a problem's edges. It takes their senders and weights along if it can, as looking those up
+// afterwards would miss the cache twice more for each edge.
+void sort_and_solve(Problem p, Numbers receiver_ids, Pool pool) {
+  const Graph& graph = p.graph;
+  const std::array<Column, 2> columns = {
+      {{p.sender_ids.data, 1}, {p.weights.data, p.weights.edge_step}}};
+  const bool carries =
+      p.sender_ids.item == 4 && p.layout.acc_item == 4 && p.layout.heads == 1 && !graph.ties;
+  const IdSort sort(receiver_ids, graph.edges, graph.receiver_count, pool,
+                    carries ? &columns : nullptr);
+  p.sorted = sort.entries();
+  if (sort.pairs()) {
+    p.sender_ids.data = sort.pairs(), p.weights.data = sort.pairs() + 4;
+    p.id_step = p.weights.edge_step = 2;
+  }
+  solve(p, pool);
+}
+
+void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
+         const Array& tie_counts, Pool pool) {
+  if (graph.receivers.size == 0) return;
+  will_overwrite(graph.receivers);
+  will_overwrite(tie_counts);
+  const Layout layout(graph, op);
+  const Space& batch = graph.batch;
+  std::optional<IdSort> shared;
+  if (!graph.ordering && batch.count() > 1 && graph.receiver_ids.size == graph.edges) {
+    shared.emplace(Numbers(graph.receiver_ids, 0), graph.edges, graph.receiver_count, pool);
+  }
+  const int64_t bytes = (graph.edges + graph.receiver_count) * bytes_per_row(graph);
+  pool.for_problems(batch.count(), bytes, [&](int64_t i, Pool pool) {
+    const auto offset = [&](int operand) { return batch.offset(i, operand); };
+    Problem p = {.graph = graph,
+                 .layout = layout,
+                 .reduce = reduce,
+                 .fill = fill,
+                 .sender_ids = {graph.sender_ids, offset(kSenderIds)},
+                 .id_step = 1,
+                 .weights = {graph.edge_values, offset(kEdgeValues)},
+                 .senders = graph.senders.at(offset(kSenders)),
+                 .out = graph.receivers.at(offset(kReceivers))};
+    if (tie_counts.data) p.tie_counts = reinterpret_cast<uint32_t*>(tie_counts.at(offset(kReceivers)));
+    if (const Ties& ties = graph.ties) {
+      p.tied_weights = {ties.weights, offset(kTiedWeights)};
+      p.tied_senders = ties.data.at(offset(kTiedData)), p.tied_receivers = ties.best.at(offset(kBest));
+      if (ties.best_at_senders) std::swap(p.tied_senders, p.tied_receivers);
+    }
+    const auto sorted = shared ? shared->entries() : sorted_entries(graph.ordering, offset(kOrdering));
+    if (!sorted) return sort_and_solve(p, {graph.receiver_ids, offset(kReceiverIds)}, pool);
+    p.sorted = *sorted;
+    solve(p, pool);
+  });
+}
+
+}  // namespace
+
+void propagate(const Call& call, Pool pool) {
+  run(PropagateProblem(call), MessageOp::kSum, Reduce::kSum, nullptr, {}, pool);
+}
+
+void propagate_ties(const Call& call, Pool pool) {
+  run(PropagateProblem(call, Ties(call)), MessageOp::kTiedSum, Reduce::kSum, nullptr, {}, pool);
+}
+
+void propagate_reduce(const Call& call, Pool pool) {
+  const PropagateReduceProblem p(call);
+  const Reader fill(p.fill, 0, true);
+  const MessageOp op = p.reduce == Reduce::kMean ? MessageOp::kSum
+                       : p.count_ties            ? MessageOp::kCountedMax
+                                                 : MessageOp::kMax;
+  run(p, op, p.reduce, &fill, p.tie_counts, pool);
+}
+
+}  // namespace maskops::cpu
