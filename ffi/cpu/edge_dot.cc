@@ -35,35 +35,47 @@ EdgeRows rows_of(const Graph& graph, int64_t problem) {
   return rows;
 }
 
-// `order` lists the edges, unless it is empty.
-void dot_range(const Graph& graph, int64_t problem, Numbers order, int64_t begin, int64_t end) {
-  const auto dot = loops().edge_dot(graph.senders.dtype, bool(graph.ties));
-  const EdgeRows rows = rows_of(graph, problem);
+// The edges at positions [begin, end) of `order`, or of their own order if that is empty.
+template <class Id>
+void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids, const Id* receiver_ids,
+               Numbers order, int64_t begin, int64_t end) {
+  const DotEdges dot = loops().edge_dot(graph.senders.dtype, bool(graph.ties));
   const int64_t out_bytes = graph.heads * graph.edge_values.item;
-  const uint64_t edges = graph.edges, senders = graph.sender_count, receivers = graph.receiver_count;
-  Numbers(graph.sender_ids, graph.batch.offset(problem, kSenderIds)).visit([&](const auto* from) {
-    const auto* to = reinterpret_cast<decltype(from)>(
-        graph.receiver_ids.at(graph.batch.offset(problem, kReceiverIds)));
-    Edge block[kMostEntries + kRowsAhead];
-    int64_t count = 0;
-    for (int64_t at = begin; at < end; ++at) {
-      const int64_t edge = order.data ? order[at] : at;
-      if (uint64_t(edge) >= edges) continue;
-      block[count] = {edge, from[edge], to[edge]};
-      if (uint64_t(block[count].sender) >= senders || uint64_t(block[count].receiver) >= receivers) {
-        memset(rows.out + edge * out_bytes, 0, out_bytes);
-      } else if (++count == int64_t(std::size(block))) {
-        dot(rows, block, kMostEntries);
-        std::copy_n(block + kMostEntries, count = kRowsAhead, block);
+  const uint64_t last_edge = graph.edges - 1, last_sender = graph.sender_count - 1,
+                 last_receiver = graph.receiver_count - 1;
+  constexpr int64_t kRoom = kMostEntries + kRowsAhead;
+  int64_t numbers[kRoom], senders[kRoom] = {}, receivers[kRoom] = {};
+  // Negative if an id is out of range.
+  const auto signs_of = [&](int64_t i) {
+    return senders[i] | (last_sender - senders[i]) | receivers[i] | (last_receiver - receivers[i]);
+  };
+  for (int64_t at = begin; at < end; at += kMostEntries) {
+    const int64_t count = std::min(kMostEntries, end - at), known = std::min(kRoom, end - at);
+    uint64_t signs = 0;
+    const auto look_up = [&](auto number_of) {
+      for (int64_t i = 0; i < known; ++i) {
+        const int64_t edge = numbers[i] = number_of(at + i);
+        senders[i] = sender_ids[edge], receivers[i] = receiver_ids[edge];
+        signs |= signs_of(i);
+      }
+    };
+    if (order.data) {
+      look_up([=](int64_t position) { return std::min<uint64_t>(order[position], last_edge); });
+      for (int64_t edge : std::span(numbers, count)) __builtin_prefetch(rows.out + edge * out_bytes, 1);
+    } else {
+      look_up([](int64_t position) { return position; });
+    }
+    int64_t kept = int64_t(signs) < 0 ? 0 : count;
+    for (int64_t i = kept; i < count; ++i) {
+      if (int64_t(signs_of(i)) < 0) {
+        memset(rows.out + numbers[i] * out_bytes, 0, out_bytes);
+      } else {
+        numbers[kept] = numbers[i], senders[kept] = senders[i], receivers[kept] = receivers[i];
+        ++kept;
       }
     }
-    for (int64_t done = 0; done < count; done += kMostEntries) {
-      const int64_t n = std::min(count - done, kMostEntries);
-      memmove(block, block + done, (count - done) * sizeof(Edge));
-      std::fill(block + count - done, block + std::max(count - done, n + kRowsAhead), block[0]);
-      dot(rows, block, n);
-    }
-  });
+    dot(rows, {numbers, senders, receivers, kept});
+  }
 }
 
 void run(const Graph& graph, Pool pool) {
@@ -77,8 +89,13 @@ void run(const Graph& graph, Pool pool) {
     const auto sorted = gains_from_order
                             ? sorted_entries(graph.ordering, graph.batch.offset(i, kOrdering))
                             : std::nullopt;
-    pool.for_ranges(graph.edges, bytes_per_edge, [&](int64_t begin, int64_t end) {
-      dot_range(graph, i, sorted ? sorted->order : Numbers(), begin, end);
+    const EdgeRows rows = rows_of(graph, i);
+    Numbers(graph.sender_ids, graph.batch.offset(i, kSenderIds)).visit([&]<class Id>(const Id* senders) {
+      const auto* receivers =
+          reinterpret_cast<const Id*>(graph.receiver_ids.at(graph.batch.offset(i, kReceiverIds)));
+      pool.for_ranges(graph.edges, bytes_per_edge, [&](int64_t begin, int64_t end) {
+        dot_range(graph, rows, senders, receivers, sorted ? sorted->order : Numbers(), begin, end);
+      });
     });
   });
 }

@@ -144,9 +144,11 @@ struct ReduceLoops {
 // A tied sum leaves out the elements that do not tie. A counted maximum also counts its ties.
 enum class MessageOp { kSum, kTiedSum, kMax, kCountedMax };
 
-// The columns of a row that are reduced together: where each block starts, and its head.
+// The columns of a row that are reduced together, in blocks that follow each other from `first`.
+// The last block starts at `last`, and may overlap the one before.
 struct Strip {
-  int64_t columns[8], heads[8];
+  int64_t first, last;
+  int64_t heads[8];  // of each block
 };
 
 // The weights of position i start at data[i * step].
@@ -198,8 +200,10 @@ struct MessageLoops {
                        int64_t heads, int64_t edge_step, int64_t head_step, double factor);
 };
 
-struct Edge {
-  int64_t number, sender, receiver;
+// Edges whose ids are in range, and then kRowsAhead more whose ids need not be.
+struct EdgeList {
+  const int64_t *numbers, *senders, *receivers;
+  int64_t count;
 };
 
 // The arrays of one problem of an edge_dot. The ties' weights are by an edge's number.
@@ -211,8 +215,7 @@ struct EdgeRows {
   int64_t tied_head_step;
 };
 
-// The edges are in range, and so are kRowsAhead more after them.
-using DotEdges = void (*)(const EdgeRows&, const Edge* edges, int64_t count);
+using DotEdges = void (*)(const EdgeRows&, const EdgeList&);
 
 // As Rows::source, for sums of rows whose terms are computed as they are added.
 struct SoftmaxArrays {

@@ -64,31 +64,29 @@ struct Layout {
     cut_into_strips();
   }
 
-  // A block stays within a span of columns that it has weights for.
+  // The columns that the loop's strips can cross: all, or those of one head.
   int64_t span(const StripLoop& loop) const {
-    return loop.weights == Weights::kPerColumn ? row : row / heads;
+    return loop.weights == Weights::kPerStrip ? row / heads : row;
   }
 
   // 0 if the loop cannot take these rows.
   int64_t strip_count(const StripLoop& loop) const {
-    if (span(loop) < loop.lanes || (loop.weights == Weights::kPerColumn && heads != row)) return 0;
-    const int64_t spans = row / span(loop), blocks = ceil_div(span(loop), loop.lanes);
-    if (loop.weights == Weights::kPerStrip) return spans * ceil_div(blocks, loop.blocks);
-    return ceil_div(spans * blocks, loop.blocks);
+    const bool has_weights = loop.weights == Weights::kPerBlock ? row / heads % loop.lanes == 0
+                                                                : loop.weights == Weights::kPerStrip || heads == row;
+    if (!has_weights || span(loop) < std::max(loop.blocks - 1, 1) * loop.lanes) return 0;
+    return row / span(loop) * ceil_div(span(loop), loop.blocks * loop.lanes);
   }
 
-  // Where blocks more than cover a span, the last ones overlap, and compute some columns twice.
+  // Where strips more than cover a span, the last is moved back, and computes some columns again.
   void cut_into_strips() {
-    const int64_t columns = span(loop);
-    int filled = loop.blocks;
-    for (int64_t first = 0; first < row; first += columns) {
-      if (loop.weights == Weights::kPerStrip) filled = loop.blocks;
-      for (int64_t at = 0; at < columns; at += loop.lanes, ++filled) {
-        if (filled == loop.blocks) strips.emplace_back(), filled = 0;
-        const int64_t column = first + std::min<int64_t>(at, columns - loop.lanes);
-        Strip& strip = strips.back();
-        std::fill(strip.columns + filled, std::end(strip.columns), column);
-        std::fill(strip.heads + filled, std::end(strip.heads), first / columns);
+    const int64_t columns = span(loop), length = std::min<int64_t>(loop.blocks * loop.lanes, columns);
+    for (int64_t begin = 0; begin < row; begin += columns) {
+      for (int64_t at = 0; at < columns; at += length) {
+        const int64_t first = begin + std::min(at, columns - length);
+        Strip& strip = strips.emplace_back(Strip{first, first + length - loop.lanes});
+        for (int block = 0; block < loop.blocks; ++block) {
+          strip.heads[block] = std::min(first + block * loop.lanes, strip.last) / (row / heads);
+        }
       }
     }
   }

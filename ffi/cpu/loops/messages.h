@@ -34,51 +34,53 @@ struct Total {
   V value, ties;  // a group has too few entries for the count to be rounded
 };
 
-template <class T>
-MASKOPS_INLINE const T* row_at(const char* nodes, int64_t id, int64_t row) {
-  // As an integer, since an id that is only prefetched has not been checked.
-  return reinterpret_cast<const T*>(uintptr_t(nodes) + uintptr_t(id) * row * sizeof(T));
-}
-
 template <MessageOp kOp, class T, int kLanes, int kBlocks, Weights kWeights>
 void reduce_strips(const Messages& given) {
   using Value = Arithmetic<T>;
   using V = Vector<Value, kLanes>;
   using Block = Total<kOp, Value, kLanes>;
   const Messages m = given;
+  const bool straddles = (uintptr_t(m.senders) | m.row * sizeof(T)) % 64 != 0;
   for (int64_t run = 0; run < m.runs.count; ++run) {
     const int64_t begin = m.runs.starts[run], end = m.runs.starts[run + 1];
     for (const Strip* strip = m.strips; strip < m.strips + m.strip_count; ++strip) {
+      const int64_t first = strip->first, last = strip->last - first;
+      const auto column_of = [=](int block) MASKOPS_INLINE_LAMBDA {
+        return block < kBlocks - 1 ? block * kLanes : last;
+      };
+      // The strip's part of a row.
+      const auto part = [=]<class Of>(Tag<Of>, const char* rows, int64_t number, int64_t step)
+                            MASKOPS_INLINE_LAMBDA { return row_at<Of>(rows + first * sizeof(Of), number, step); };
+      const auto node = [=](const char* nodes, int64_t id) MASKOPS_INLINE_LAMBDA { return part(Tag<T>(), nodes, id, m.row); };
       const auto fetch = [=](const auto* row) MASKOPS_INLINE_LAMBDA {
         unrolled<kBlocks>([=](int block) MASKOPS_INLINE_LAMBDA {
-          if (block * kLanes * sizeof(*row) % 64 == 0) prefetch_line<kL1>(row + strip->columns[block]);
+          if (block * kLanes * sizeof(*row) % 64 == 0) prefetch_line<kL1>(row + column_of(block));
         });
-        prefetch_line<kL1>(row + strip->columns[kBlocks - 1] + kLanes - 1);
+        if (straddles) prefetch_line<kL1>(row + last + kLanes - 1);
       };
       const auto weight = [=](ByPosition weights, int64_t i, int block) MASKOPS_INLINE_LAMBDA {
-        const Value* own = row_at<Value>(weights.data, i, weights.step);
         if constexpr (kWeights == Weights::kPerColumn) {
-          return load_lanes<kLanes>(own + strip->columns[block]);
+          return load_lanes<kLanes>(part(Tag<Value>(), weights.data, i, weights.step) + column_of(block));
         } else {
-          return own[strip->heads[kWeights == Weights::kPerBlock ? block : 0]];
+          const int64_t head = strip->heads[kWeights == Weights::kPerBlock ? block : 0];
+          return row_at<Value>(weights.data, i, weights.step)[head];
         }
       };
       Block totals[kBlocks];
       unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA { totals[block] = Block::empty(); });
       for (int64_t i = begin; i < end; ++i) {
         const int64_t sender = m.sender_ids[i], later = m.sender_ids[i + m.ahead];
-        fetch(row_at<T>(m.senders, later, m.row));
-        if (kOp == MessageOp::kTiedSum) fetch(row_at<T>(m.ties.senders, later, m.row));
+        fetch(node(m.senders, later));
+        if (kOp == MessageOp::kTiedSum) fetch(node(m.ties.senders, later));
         if (kWeights == Weights::kPerColumn) {
-          fetch(row_at<Value>(m.weights.data, i + m.ahead, m.weights.step));
+          fetch(part(Tag<Value>(), m.weights.data, i + m.ahead, m.weights.step));
         }
-        const T* row = row_at<T>(m.senders, sender, m.row);
+        const T* row = node(m.senders, sender);
         unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA {
-          const int64_t column = strip->columns[block];
+          const int64_t column = column_of(block);
           V message = weight(m.weights, i, block) * load_lanes<kLanes>(row + column);
           if constexpr (kOp == MessageOp::kTiedSum) {
-            const T *far = row_at<T>(m.ties.senders, sender, m.row),
-                    *own = row_at<T>(m.ties.receivers, run, m.row);
+            const T *far = node(m.ties.senders, sender), *own = node(m.ties.receivers, run);
             const V data = load_lanes<kLanes>((m.ties.best_at_senders ? own : far) + column);
             const V best = load_lanes<kLanes>((m.ties.best_at_senders ? far : own) + column);
             message = if_tied<V>(weight(m.ties.weights, i, block) * data, best, message);
@@ -87,7 +89,7 @@ void reduce_strips(const Messages& given) {
         });
       }
       unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA {
-        const int64_t at = run * m.row + strip->columns[block];
+        const int64_t at = run * m.row + first + column_of(block);
         store_lanes(reinterpret_cast<Value*>(m.totals) + at, totals[block].value);
         if constexpr (kOp == MessageOp::kCountedMax && kLanes == 1) {
           m.tie_counts[at] = int32_t(totals[block].ties);
@@ -183,17 +185,18 @@ MessageLoops message_loops_of() {
   };
   if constexpr (kOp == MessageOp::kSum && std::is_same_v<T, float>) {
     static constexpr StripLoop kStrips[] = {
-        kStrip<kOp, T, kFull, 8>,             kStrip<kOp, T, kFull, 4>,
-        kStrip<kOp, T, kFull, 2>,             kStrip<kOp, T, kHalf, 2>,
-        kStrip<kOp, T, 4, 2>,                 kStrip<kOp, T, 1, 3>,
-        kStrip<kOp, T, 1, 1>,                 kStrip<kOp, T, kFull, 8, kPerBlock>,
-        kStrip<kOp, T, kHalf, 8, kPerBlock>,  kStrip<kOp, T, 4, 8, kPerBlock>,
-        kStrip<kOp, T, 1, 8, kPerBlock>,      kStrip<kOp, T, kFull, 8, kPerColumn>,
+        kStrip<kOp, T, kFull, 8>, kStrip<kOp, T, kFull, 7>, kStrip<kOp, T, kFull, 6>,
+        kStrip<kOp, T, kFull, 5>, kStrip<kOp, T, kFull, 4>, kStrip<kOp, T, kFull, 3>,
+        kStrip<kOp, T, kFull, 2>, kStrip<kOp, T, kHalf, 2>, kStrip<kOp, T, 4, 2>,
+        kStrip<kOp, T, 1, 3>, kStrip<kOp, T, 1, 1>,
+        kStrip<kOp, T, kFull, 8, kPerBlock>, kStrip<kOp, T, kFull, 4, kPerBlock>,
+        kStrip<kOp, T, kHalf, 8, kPerBlock>, kStrip<kOp, T, 4, 8, kPerBlock>,
+        kStrip<kOp, T, 1, 8, kPerBlock>, kStrip<kOp, T, kFull, 8, kPerColumn>,
         kStrip<kOp, T, kFull, 4, kPerColumn>, kStrip<kOp, T, 4, 2, kPerColumn>};
     return with(kStrips);
   } else if constexpr (std::is_same_v<Value, float>) {
-    static constexpr StripLoop kStrips[] = {kStrip<kOp, T, kFull, kMost>, kStrip<kOp, T, kFull, 2>,
-                                            kStrip<kOp, T, 4, 2>, kStrip<kOp, T, 1, 2>,
+    static constexpr StripLoop kStrips[] = {kStrip<kOp, T, kFull, kMost>, kStrip<kOp, T, kFull, kMost / 2>,
+                                            kStrip<kOp, T, kFull, 2>, kStrip<kOp, T, 4, 2>, kStrip<kOp, T, 1, 2>,
                                             kStrip<kOp, T, kFull, 4, kPerColumn>};
     return with(kStrips);
   } else {

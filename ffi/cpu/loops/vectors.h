@@ -18,6 +18,12 @@ struct VectorOf<T, 1> {
 template <class T, int kLanes>
 using Vector = typename VectorOf<T, kLanes>::type;
 
+// As an integer, since an id that is only prefetched has not been checked.
+template <class T>
+MASKOPS_INLINE const T* row_at(const char* rows, int64_t id, int64_t row) {
+  return reinterpret_cast<const T*>(uintptr_t(rows) + uintptr_t(id) * (row * sizeof(T)));
+}
+
 // kLanes elements, in the type of their arithmetic.
 template <int kLanes, class T>
 MASKOPS_INLINE Vector<Arithmetic<T>, kLanes> load_lanes(const T* from) {
