@@ -28,6 +28,8 @@ ROWS = {
 REDUCTION = {"reduce": "sum", "include_self": True, "count_ties": False, "deterministic": False}
 RANGE = {"lows": ints(0), "highs": ints(3), "messages": "{}", "echo": False}
 X, UPDATES, INDEX, NODES = ones(4, 3), ones(5, 3), IDS[:, None], ones(4, 2, 3)
+TIES, TIED = [NODES, ones(5, 2), NODES], {"best_at_senders": False, "deterministic": False}
+ORDERING = np.int32([1, 1, 1, 1, 1, 0, 1, 2, 3, 4, 0, 0, 5, 5, 5, 1])
 
 # A valid call of each: operands, a result's shape and dtype, and attributes.
 CALLS = {
@@ -45,7 +47,21 @@ CALLS = {
     "softmax_gradient": ([TOKEN, UPDATES, UPDATES / 9, INDEX], UPDATES, ROWS),
     "propagate": ([TOKEN, NODES, ones(5, 2), IDS, IDS], NODES, {"deterministic": False}),
     "edge_dot": ([TOKEN, NODES, NODES, IDS, IDS], ones(5, 2), {}),
+    "propagate_reduce": (
+        [TOKEN, NODES, ones(5, 2), IDS, IDS, ones(1)],
+        NODES,
+        REDUCTION | {"reduce": "amax"},
+    ),
+    "propagate_ties": ([TOKEN, NODES, ones(5, 2), IDS, IDS, *TIES], NODES, TIED),
+    "edge_dot_ties": ([TOKEN, NODES, NODES, IDS, IDS, *TIES], ones(5, 2), TIED),
+    "sort_ids": ([IDS], ORDERING, {"segments": np.int64(4)}),
+    "ordered_scatter": (
+        [TOKEN, X, UPDATES, INDEX, ORDERING],
+        X,
+        ROWS | REDUCTION | {"ordering": np.int64(4)},
+    ),
 }
+
 every_handler = pytest.mark.parametrize("name", CALLS)
 
 
@@ -105,6 +121,11 @@ def test_mismatched_buffers(name):
         ("gather", {"axes": ints(-1, 2)}),
         ("gather", {"axes": ints(1, 1)}),
         ("gather", {"axes": ints(-1)}),
+        ("propagate_reduce", {"reduce": "prod"}),
+        ("propagate_reduce", {"count_ties": True}),
+        ("sort_ids", {"segments": np.int64(5)}),
+        ("ordered_scatter", {"reduce": "assign"}),
+        ("ordered_scatter", {"wrap": True}),
         ("other_factors", {"x_shape": ints(-4, 3)}),
         ("softmax", {"x_shape": ints(4, 2)}),
     ],

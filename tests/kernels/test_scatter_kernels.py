@@ -394,60 +394,6 @@ def test_one_bad_index_is_found_anywhere(dtype):
                 read(spoilt).block_until_ready()
 
 
-@pytest.mark.parametrize(
-    ("nodes", "edges", "row", "spread", "strategies"),
-    [
-        (50, 100_003, (1, 1), "even", "TTTT"),
-        (50, 100_003, (3, 1), "sorted", "RTRT"),
-        (7, 20_011, (2, 9), "even", "TTTT"),
-        (5_003, 9_001, (1, 65), "sorted", "RSRD"),
-        (503, 9_001, (2, 150), "sorted", "RTRT"),
-        (9_001, 9_001, (4, 16), "hot", "SSDD"),
-        (17_011, 40_009, (4, 32), "even", "SSSS"),
-        (60_013, 1_201, (1, 17), "clustered", "SSDD"),
-        (5, 11, (3, 40_009), "even", "SSDD"),
-    ],
-)
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_message_passing(nodes, edges, row, spread, strategies, dtype):
-    """`strategies` has those of the sum and its gradient in bfloat16, and then in float32."""
-    rng = np.random.default_rng(2)
-    senders, receivers = ids(rng, edges, nodes, "even"), ids(rng, edges, nodes + 1, spread)
-    data, cotangent = (draw(rng, (n, *row), "sum", dtype) for n in (nodes, nodes + 1))
-    weights = draw(rng, (edges, row[0]), "sum", "float32")
-
-    def run(data, weights, cotangent, *ends):
-        send = lambda d, w: mo.gather_segment_sum(d, *ends, nodes + 1, weights=w, **OPTIONS)  # noqa: E731
-        total, pull_back = jax.vjp(send, data, weights)
-        return total, *pull_back(cotangent)
-
-    initials = strategies[:2] if dtype == "bfloat16" else strategies[2:]
-    with reaching(*(STRATEGIES[initial] for initial in initials)):
-        total, of_data, of_weights = same_at_every_level(
-            run, data, weights, cotangent, senders, receivers
-        )
-    kept = (senders >= 0) & (senders < nodes) & (receivers >= 0) & (receivers <= nodes)
-    sent, received = data[senders[kept]].astype(float), cotangent[receivers[kept]].astype(float)
-    for got, ends, messages in [(total, receivers, sent), (of_data, senders, received)]:
-        wanted = np.zeros(got.shape)
-        np.add.at(wanted, ends[kept], weights[kept, :, None] * messages)
-        assert np.array_equal(got, wanted.astype(dtype))
-    assert np.array_equal(of_weights[kept], (sent * received).sum(-1))
-    assert not of_weights[~kept].any()
-
-
-@pytest.mark.parametrize(("order", "strategy"), [(np.asarray, "direct"), (np.sort, "runs")])
-def test_messages_with_64_bit_ids(order, strategy):
-    rng = np.random.default_rng(2)
-    senders, receivers = rng.integers(0, 99, 3_000), order(rng.integers(0, 99, 3_000))
-    data, wanted = draw(rng, (99, 16), "sum", "float32"), np.zeros((99, 16))
-    np.add.at(wanted, receivers[1:], data[senders[1:]])
-    senders[0] += 2**32  # out of range
-    send = lambda *arrays: mo.gather_segment_sum(*arrays, 99, **OPTIONS)  # noqa: E731
-    with jax.enable_x64(True), reaching(strategy):
-        assert np.array_equal(same_at_every_level(send, data, senders, receivers), wanted)
-
-
 @pytest.mark.parametrize(("edges", "width"), [(2_048, 64), (2_049, 64), (70_001, 1), (3, 70_001)])
 def test_integer_message_passing(edges, width):
     rng = np.random.default_rng(2)

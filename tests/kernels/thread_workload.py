@@ -20,6 +20,7 @@ jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
 def work(values, ids):
     rows, row_ids, mask = values.reshape(-1, 32), ids[: values.size // 32], values > 0
     hot = jax.numpy.where(row_ids % 3 == 0, row_ids % 9_000, 7)
+    by_hot = mo.Segments(hot, 9_000)
     return [
         mo.masked_scatter(values, mask, values),
         mo.masked_select(values, mask, size=values.size),
@@ -41,6 +42,11 @@ def work(values, ids):
             rows[:, 0],
         )[1](rows[:50]),
         mo.gather_segment_sum(rows, row_ids % 50, hot, 9_000, weights=rows[:, 0]),
+        *jax.vjp(lambda x: mo.gather_segment_reduce(x, hot, hot % 50, 50, "amax"), rows)[1](rows[:50]),
+        mo.gather_segment_reduce(rows, row_ids % 50, by_hot, reduce="mean"),
+        mo.segment_sum(rows, by_hot),
+        mo.edge_dot(rows, hot, rows, row_ids % 50),
+        *jax.tree.leaves(mo.Segments(ids % 100, 100)),
     ]
 
 
@@ -60,7 +66,7 @@ if __name__ == "__main__":
     with recorded_plans() as plans:
         for device in jax.devices():
             digest(device)  # compiles
-    assert len({plan["strategy"] for plan in plans}) == 5
+    assert len({plan["strategy"] for plan in plans}) == 6
     owned = {plan["strategy"] for plan in plans if plan["owners"] > 1}
     assert owned == ({"direct", "tables"} if int(os.environ["PJRT_NPROC"]) > 1 else set())
     with ThreadPoolExecutor(8) as threads:

@@ -131,6 +131,35 @@ void graph(ffi::DataType dtype, int64_t edges, int32_t nodes, int64_t heads, int
   const Tensor receivers = indices({edges}, nodes, spread);
   check_same("propagate", propagate, {kToken, rows, weights, senders, receivers}, {rows});
   check_same("edge_dot", edge_dot, {kToken, rows, rows, senders, receivers}, {weights});
+  const Tensor fill = values(dtype, {1});
+  Attributes reduction = {{"reduce", std::string("mean")}, {"count_ties", false}};
+  check_same("mean", propagate_reduce, {kToken, rows, weights, senders, receivers, fill}, {rows},
+             reduction);
+  if (dtype != ffi::F32) return;
+
+  std::vector<Tensor> ids = {receivers}, ordering = {Tensor(ffi::S32, {2 * edges + nodes + 2})};
+  Attributes count = {{"segments", int64_t{nodes}}};
+  check_same("sort_ids", sort_ids, ids, ordering, count);
+  call(sort_ids, ids, ordering, count, 1);
+  std::vector<Tensor> operands = {kToken, rows, weights, senders, receivers, fill, ordering[0]};
+  std::vector<Tensor> best = {rows, Tensor(ffi::U32, rows.shape)};
+  reduction = {{"reduce", std::string("amin")}, {"count_ties", true}, {"ordering", int64_t{6}}};
+  check_same("amin", propagate_reduce, operands, best, reduction);
+  call(propagate_reduce, operands, best, reduction, 1);
+  const Attributes tied = {{"best_at_senders", false}, {"ordering", int64_t{8}}};
+  operands = {kToken, rows, weights, senders, receivers, rows, weights, best[0], ordering[0]};
+  check_same("propagate_ties", propagate_ties, operands, {rows}, tied);
+  operands[2] = rows;
+  check_same("edge_dot_ties", edge_dot_ties, operands, {weights}, tied);
+
+  const Tensor updates = values(dtype, {edges, heads, width});
+  Tensor index = receivers;
+  index.shape = {edges, 1, 1};
+  check_same("ordered_scatter", scatter, {kToken, rows, updates, index, ordering[0]}, {rows},
+             {{"x_shape", rows.shape}, {"shape", updates.shape}, {"axes", Integers{-1, 1, 2}},
+              {"starts", Integers{0, 0, 0}}, {"steps", Integers{0, 1, 1}}, {"wrap", false},
+              {"include_self", true}, {"count_ties", false}, {"reduce", std::string("sum")},
+              {"ordering", int64_t{4}}});
 }
 
 void require_every_kind_of_plan(const std::vector<PlanRecord>& plans) {
@@ -144,7 +173,7 @@ void require_every_kind_of_plan(const std::vector<PlanRecord>& plans) {
   }
   for (const char* kind :
        {"direct", "direct with tiles", "direct with owners", "tables with tiles",
-        "tables with pieces", "tables with owners", "runs", "sort", "last writers with pieces"}) {
+        "tables with pieces", "tables with owners", "runs", "sort", "ordered", "last writers with pieces"}) {
     if (reached.contains(kind)) continue;
     std::fprintf(stderr, "no scatter was planned as %s\n", kind);
     std::exit(1);
@@ -173,6 +202,8 @@ void run() {
   indexed(ffi::F32, 60000, 70000, 5, true, Spread::kHot);
   graph(ffi::F32, 9000, 4000, 2, 37, Spread::kHot);
   graph(ffi::F32, 9000, 400, 2, 37, Spread::kPadded);
+  graph(ffi::F32, 30000, 4000, 17, 1, Spread::kHot);
+  graph(ffi::F32, 9000, 5000, 8, 8, Spread::kUniform);
   graph(ffi::F16, 9000, 300, 1, 6, Spread::kHot);
   require_every_kind_of_plan(take_plans());
 }

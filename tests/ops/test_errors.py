@@ -67,8 +67,8 @@ AT_TRACE_TIME = [
     (lambda x: mo.segment_max(x * 1j, IDS, 1), TypeError, "complex64 has no reduction 'amax'"),
     (lambda x: mo.segment_sum(x.astype(jnp.float8_e5m2), IDS, 1), TypeError, "no reduction 'sum'"),
     (lambda x: mo.segment_softmax(IDS, IDS, 1), TypeError, "data has dtype int32; expected a real float"),
-    (lambda x: mo.gather_segment_sum(x, IDS, [0], 1), ValueError, "must be vectors of one length"),
-    (lambda x: mo.gather_segment_sum(x, IDS, IDS, 1, weights=[1]), ValueError, "weights has shape (1,); expected (3,)"),
+    (lambda x: mo.gather_segment_sum(x, IDS, [0, 0], 1), ValueError, "do not broadcast together"),
+    (lambda x: mo.gather_segment_sum(x, IDS, IDS, 1, weights=[1, 1]), ValueError, "weights of shape (2,) do not broadcast to the messages' shape (3, 2)"),
 ]  # fmt: skip
 
 

@@ -154,6 +154,27 @@ def test_message_passing_builds_no_array_of_messages(dtype):
     assert scratch_bytes(compiled(send if dtype == "int32" else with_gradients, *args)) < 32 * edges
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax"])
+@pytest.mark.parametrize("weighted", [(), (8,), (8, 1), (1, 32)])
+def test_no_order_of_derivative_builds_messages(reduce, weighted):
+    nodes, edges, row = 100, 50_000, (8, 32)
+
+    def third(data, weights, *ends):
+        def loss(both):
+            sent = mo.gather_segment_reduce(both[0], *ends, nodes, reduce, weights=both[1])
+            return jnp.sin(sent).sum()
+
+        def steepness(both):
+            return sum((part**2).sum() for part in jax.grad(loss)(both))
+
+        return jax.jvp(jax.grad(steepness), [(data, weights)], [(data, weights)])
+
+    ids, weights = like(edges, dtype="int32"), like(edges, *weighted)
+    program = compiled(third, like(nodes, *row), weights, ids, ids)
+    assert not re.search(rf"\[{edges},(8,32|32,8|256)\]", program.as_text())
+    assert scratch_bytes(program) < 4 * (16 * weights.size + 8 * edges + 60 * nodes * 256)
+
+
 def test_narrow_messages_are_not_built_for_each_of_a_batch_on_one_graph():
     send = jax.vmap(lambda data, *ends: mo.gather_segment_sum(data, *ends, 100), (0, None, None))
     ids = like(50_000, dtype="int32")

@@ -63,8 +63,21 @@ ROUTES = {
     "a weight for each feature": (
         lambda x, i: mo.gather_segment_sum(x, i, i, 9, weights=x[:1024]),
         IDS,
-        ["scatter"],
-        ["scatter"],
+        ["propagate"],
+        ["propagate"],
+    ),
+    "neighbour max": (
+        lambda x, i: mo.gather_segment_reduce(x, i, i, 9, "amax"),
+        IDS,
+        ["propagate_reduce"],
+        ["propagate_reduce"],
+    ),
+    "edge_dot": (lambda x, i: mo.edge_dot(x, i, x, i), IDS, ["edge_dot"], ["edge_dot"]),
+    "sum by Segments": (
+        lambda x, i: mo.segment_sum(x[:1024], mo.Segments(i, 9)),
+        IDS,
+        ["sort_ids", "ordered_scatter"],
+        ["sort_ids", "ordered_scatter"],
     ),
     "softmax": (lambda x, i: mo.segment_softmax(x[:1024], i, 9), IDS, ["softmax"], ["softmax"]),
 }

@@ -131,6 +131,10 @@ def test_third_derivative_of_a_product_of_zeros(implementation):
         ("masked_scatter", 2, ["compress"]),
         ("gather_segment_sum-heads", 0, ["propagate"]),
         ("gather_segment_sum-heads", 3, ["edge_dot"]),
+        ("gather_segment_reduce-amax", 0, ["propagate_reduce", "propagate_ties"]),
+        ("gather_segment_reduce-amax", 3, ["edge_dot_ties", "propagate_reduce"]),
+        ("edge_dot", 2, ["propagate"]),
+        ("Segments-select", 0, ["ordered_scatter", "sort_ids"]),
     ],
 )
 def test_only_the_gradient_that_is_asked_for_is_computed(name, argument, expected):

@@ -34,6 +34,7 @@ class Case:
     selected: int = K  # the cells that a mask selects
     counts_along: str = ""  # batch or feature axes that a running count crosses
     checks: bool = True
+    sums_along: str = ""  # those that the result is a sum over
 
     @property
     def function(self):
@@ -257,7 +258,7 @@ FUNCTIONAL = [
     Case("gather_segment_sum-bags", "nbf #ek #e1 ek -> nbf", _weighted),
     Case("gather_segment_reduce-mean", "nbf #e #e ebf -> nbf", _neighbours("mean")),
     Case("gather_segment_reduce-amax", "nbf #e #e eb -> nbf", _neighbours("amax")),
-    Case("edge_dot", "nbf #e nbf #e -> eb", mo.edge_dot),
+    Case("edge_dot", "nbf #e nbf #e -> eb", mo.edge_dot, sums_along="f"),
     _segments(mo.segment_var),
     _segments(mo.segment_std),
     Case("segment_mean-axis", "bef #e -> bnf", functools.partial(mo.segment_mean, num_segments=N, axis=1)),
