@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import jax_maskops as mo
 from benchmarks import data
 from benchmarks.problems import ON_REFS, Function, Problem
 
@@ -20,7 +21,7 @@ Runner = Callable[[], Any]
 
 
 def _is_float(array: Any) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jnp.floating))
+    return not isinstance(array, mo.Segments) and bool(jnp.issubdtype(array.dtype, jnp.floating))
 
 
 def arrays_for(problem: Problem, interface: str) -> list[np.ndarray]:
@@ -64,7 +65,10 @@ def our_runner(problem: Problem, interface: str, arrays: list[jax.Array], mode: 
     if interface == "ref":
         return _ref_runner(functools.partial(problem.ours, mode=mode, mo=ON_REFS), arrays)
     function = problem.ours if mode == "raise" else functools.partial(problem.ours, mode=mode)
-    return jax_runner(function, interface, arrays)
+    given: list[Any] = list(arrays)
+    for at, count in problem.ordered.items():
+        given[at] = mo.Segments(arrays[at], count)
+    return jax_runner(function, interface, given)
 
 
 def _ref_runner(update: Function, arrays: list[jax.Array]) -> Runner:

@@ -38,6 +38,8 @@ class Problem:
     split: Sequence[int] = ()  # the arrays whose first axis is divided over a mesh
     # Peers with a structure of their own. Each builds it from the arrays, and returns a runner.
     specialists: Mapping[str, Function] = dataclasses.field(default_factory=dict)
+    # The ids that ours get as a Segments: its count, by their position among the arrays.
+    ordered: Mapping[int, int] = dataclasses.field(default_factory=dict)
 
 
 def _wide(array: jax.Array) -> jax.Array:
@@ -350,11 +352,11 @@ def messages(data: Array, weights: Array, senders: Array, receivers: Array) -> P
     count = len(data)
 
     def plain(data: Any, weights: Any, senders: Any, receivers: Any) -> jax.Array:
-        sent = _wide(weights)[..., None] * _wide(data)[senders]
+        sent = _wide(weights).reshape(len(senders), -1) * _wide(data)[senders]
         return jax.ops.segment_sum(sent, receivers, count).astype(data.dtype)
 
     def in_torch(torch: Any, data: Any, weights: Any, senders: Any, receivers: Any) -> Any:
-        sent = weights[..., None] * data.index_select(0, senders)
+        sent = weights.reshape(len(senders), -1) * data.index_select(0, senders)
         return torch.zeros_like(data).index_add_(0, receivers, sent)
 
     return Problem(
@@ -365,3 +367,30 @@ def messages(data: Array, weights: Array, senders: Array, receivers: Array) -> P
         [plain],
         _torch_wide(in_torch, "sum"),
     )
+
+
+def bags(table: Array, tokens: Array, bag_of: Array, count: int) -> Problem:
+    """Bags of one length."""
+    return Problem(
+        [table, tokens, bag_of],
+        lambda x, t, b, mode="raise": mo.gather_segment_sum(x, t, b, count, mode=mode),
+        [lambda x, t, _: x[t.reshape(count, -1)].sum(1)],
+        None,
+    )
+
+
+def neighbour_max(data: Array, senders: Array, receivers: Array) -> Problem:
+    """A node without neighbours gives 0."""
+
+    def ours(data: Any, *ends: Any, mode: Any = "raise") -> jax.Array:
+        return mo.gather_segment_reduce(data, *ends, len(data), "amax", fill_value=0, mode=mode)
+
+    def plain(data: Any, senders: Any, receivers: Any) -> jax.Array:
+        top = jax.ops.segment_max(data[senders], receivers, len(data))
+        return jnp.where(top == -jnp.inf, 0, top)
+
+    return Problem([data, senders, receivers], ours, [plain], None)
+
+
+def edge_dot(a: Array, a_ids: Array, b: Array, b_ids: Array) -> Problem:
+    return Problem([a, a_ids, b, b_ids], mo.edge_dot, [lambda a, i, b, j: (a[i] * b[j]).sum(-1)], None)

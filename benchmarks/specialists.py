@@ -72,6 +72,44 @@ def messages(x: Array, weights: Array, senders: Array, receivers: Array) -> Prob
     return _with(problem, BCSR=bcsr, embedding_bag=embedding_bag)
 
 
+def bags(table: Array, tokens: Array) -> Problem:
+    """`tokens` has a row for each bag."""
+    count, length = tokens.shape
+
+    def embedding_bag() -> Runner:
+        import torch
+
+        rows, ids = torch.tensor(table), torch.tensor(tokens)
+        return lambda: torch.nn.functional.embedding_bag(ids, rows, mode="sum")
+
+    bag_of = np.arange(tokens.size, dtype=np.int32) // length
+    return _with(problems.bags(table, tokens.ravel(), bag_of, count), embedding_bag=embedding_bag)
+
+
+def neighbour_max(x: Array, senders: Array, receivers: Array) -> Problem:
+    def csr() -> Runner:
+        import torch
+
+        rows = _ByReceiver(np.ones(len(senders), np.float32), senders, receivers, len(x))
+        matrix, table = rows.matrix(torch, len(x)), torch.tensor(x)
+        return lambda: torch.sparse.mm(matrix, table, "amax")
+
+    return _with(problems.neighbour_max(x, senders, receivers), CSR=csr)
+
+
+def edge_dot(a: Array, senders: Array, b: Array, receivers: Array) -> Problem:
+    """The peer needs sorted receivers."""
+
+    def sampled_addmm() -> Runner:
+        import torch
+
+        rows = _ByReceiver(np.ones(len(senders), np.float32), senders, receivers, len(b))
+        pattern, left, right = rows.matrix(torch, len(a)), torch.tensor(b), torch.tensor(a).T
+        return lambda: torch.sparse.sampled_addmm(pattern, left, right, beta=0).values()
+
+    return _with(problems.edge_dot(a, senders, b, receivers), sampled_addmm=sampled_addmm)
+
+
 def segment(kind: str, data: Array, ids: Array, count: int) -> Problem:
     """The peers need sorted ids, or for a sum of rows, the order that sorts them."""
 

@@ -24,9 +24,10 @@ def large_graph(nodes: int = 20_000, edges: int = 400_000, features: int = 64) -
 def time_step(model: Any, graph: Any) -> dict[str, float]:
     key = jax.random.key(0)
     state = networks.initial_state(model, graph, key)
+    graphs = {mo: networks.ordered(graph), Plain: graph}
 
     def step(ops: Any) -> Any:
-        return jax.block_until_ready(networks.train_step(model, state, graph, key, ops))
+        return jax.block_until_ready(networks.train_step(model, state, graphs[ops], key, ops))
 
     for ours, plain in zip(*(step(ops)[0].mean for ops in (mo, Plain)), strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-3 * np.abs(plain).max())

@@ -91,9 +91,33 @@ def workloads(scale: int = 1) -> Iterator[Workload]:
     def softmax() -> Problem:
         return problems.segment("softmax", values(M, 8), ids(M, 100 * K), 100 * K)
 
-    def messages(spread: str = "uniform") -> Problem:
-        edges = ids(200 * K, 20 * K), ids(200 * K, 20 * K, spread)
-        return specialists.messages(values(20 * K, 64), values(200 * K), *edges)
+    def edges(spread: str, large: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows, senders and receivers. The large graph is the size of ogbn-arxiv."""
+        nodes, count, width = (170 * K, 1200 * K, 128) if large else (20 * K, 200 * K, 64)
+        return values(nodes, width), ids(count, nodes), ids(count, nodes, spread)
+
+    def messages(spread: str = "uniform", large: bool = False, ordered: bool = False) -> Problem:
+        x, *ends = edges(spread, large)
+        problem = specialists.messages(x, values(len(ends[0])), *ends)
+        return with_segments(problem, len(x), 2, 3) if ordered else problem
+
+    def with_segments(problem: Problem, count: int, *positions: int) -> Problem:
+        return dataclasses.replace(problem, ordered=dict.fromkeys(positions, count))
+
+    def by_segments(kind: str, bound: int) -> Problem:
+        return with_segments(in_order(kind, bound), bound, 1)
+
+    def filters() -> Problem:
+        receivers = ids(300 * K, 10 * K, "sorted")
+        senders = (receivers + ids(300 * K, 400)) % (10 * K)
+        return problems.messages(values(10 * K, 128), values(300 * K, 128), senders, receivers)
+
+    def bags() -> Problem:
+        return specialists.bags(values(M, 64), ids(8 * K * 40, M).reshape(-1, 40))
+
+    def dots(large: bool) -> Problem:
+        x, senders, receivers = edges("sorted", large)
+        return specialists.edge_dot(x, senders, values(*x.shape), receivers)
 
     table: list[tuple[Any, ...]] = [
         ("masked_scatter, 1M", "jit", lambda: expand(M)),
@@ -117,6 +141,8 @@ def workloads(scale: int = 1) -> Iterator[Workload]:
         ("sorted sum, 4M into 1,000", "jit", lambda: in_order("sum", 1000)),
         ("sorted sum, 4M into 100k", "jit", lambda: in_order("sum", 100 * K)),
         ("sorted max, 4M into 100k", "jit", lambda: in_order("max", 100 * K)),
+        ("Segments: sorted sum, 4M into 1,000", "jit", lambda: by_segments("sum", 1000)),
+        ("Segments: sorted max, 4M into 100k", "jit", lambda: by_segments("max", 100 * K)),
         ("row sum, 1M x 3 into 100k", "jit", lambda: row_sum(M, 3, 100 * K, "uniform")),
         ("row sum, 1M x 64 into 100k", "jit", lambda: row_sum(M, 64, 100 * K, "uniform")),
         ("row sum, sorted", "jit", lambda: row_sum(M, 64, 100 * K, "sorted")),
@@ -134,6 +160,16 @@ def workloads(scale: int = 1) -> Iterator[Workload]:
         ("gather_segment_sum, 200k x 64", "jit", messages),
         ("gather_segment_sum, sorted", "jit", lambda: messages("sorted")),
         ("gather_segment_sum with gradient", "grad", messages),
+        ("Segments: gather_segment_sum, sorted", "jit", lambda: messages("sorted", False, True)),
+        ("Segments: the same with gradient", "grad", lambda: messages("sorted", False, True)),
+        ("gather_segment_sum, 1.2M x 128", "jit", lambda: messages("uniform", True)),
+        ("Segments: 1.2M x 128, sorted", "jit", lambda: messages("sorted", True, True)),
+        ("Segments: 1.2M x 128 with gradient", "grad", lambda: messages("sorted", True, True)),
+        ("embedding bags, 8k of 40, 1M x 64", "jit", bags),
+        ("a weight for each feature, 300k x 128", "jit", filters),
+        ("neighbour max, 1.2M x 128", "jit", lambda: specialists.neighbour_max(*edges("sorted", True))),
+        ("edge_dot, 200k x 64", "jit", lambda: dots(False)),
+        ("edge_dot, 1.2M x 128", "jit", lambda: dots(True)),
     ]
     small: list[tuple[Any, ...]] = [
         ("cache update, donated", "donated", cache),

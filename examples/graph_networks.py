@@ -20,8 +20,8 @@ import jax_maskops as mo
 class Graph(NamedTuple):
     features: jax.Array
     labels: jax.Array
-    senders: jax.Array
-    receivers: jax.Array
+    senders: jax.Array | mo.Segments
+    receivers: jax.Array | mo.Segments
     train: jax.Array
     val: jax.Array
     test: jax.Array
@@ -51,6 +51,13 @@ def load(path=None):
     return jax.device_put(graph)
 
 
+def ordered(graph):
+    """The graph with its edges checked and put in order once, for every layer of every step."""
+    nodes = len(graph.labels)
+    senders, receivers = mo.Segments(graph.senders, nodes), mo.Segments(graph.receivers, nodes)
+    return graph._replace(senders=senders, receivers=receivers)
+
+
 def dropout(key, x, rate):
     return x if key is None else x * jax.random.bernoulli(key, 1 - rate, x.shape) / (1 - rate)
 
@@ -63,8 +70,8 @@ def split(key, count):
 def gcn(params, graph, key=None, ops=mo):
     """Kipf and Welling's graph convolution. `ops` supplies the segment functions."""
     nodes, edges = len(graph.labels), (graph.senders, graph.receivers)
-    scale = ops.segment_sum(jnp.ones(len(graph.senders)), graph.receivers, nodes) ** -0.5
-    weights = scale[graph.senders] * scale[graph.receivers]
+    scale = ops.segment_sum(jnp.ones(graph.senders.shape), graph.receivers, nodes) ** -0.5
+    weights = ops.index_select(scale, 0, graph.senders) * ops.index_select(scale, 0, graph.receivers)
 
     def layer(x, matrix, key):
         return ops.gather_segment_sum(dropout(key, x, 0.5) @ matrix, *edges, nodes, weights=weights)
@@ -166,7 +173,8 @@ def main(arguments=None):
     parser.add_argument("--epochs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
-    accuracy = train(MODELS[options.model], load(options.path), options.epochs, options.seed)
+    graph = ordered(load(options.path))
+    accuracy = train(MODELS[options.model], graph, options.epochs, options.seed)
     print(f"test accuracy: {accuracy:.1%}")
 
 

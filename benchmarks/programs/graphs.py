@@ -31,7 +31,7 @@ def _interact(ops: Any, h: Array, senders: Array, receivers: Array) -> Array:
 
 
 def _pool(ops: Any, h: Array, senders: Array, receivers: Array) -> Array:
-    return ops.segment_max(ops.index_select(h, 0, senders), receivers, len(h), fill_value=0)
+    return ops.gather_segment_reduce(h, senders, receivers, len(h), "amax", fill_value=0)
 
 
 LAYERS = {"convolution": _convolve, "attention": _attend, "interaction": _interact, "max": _pool}

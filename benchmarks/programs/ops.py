@@ -111,6 +111,13 @@ class Plain:
             sent = sent * weights[..., *[None] * (sent.ndim - weights.ndim)]
         return Plain.segment_sum(sent, receivers, n).astype(x.dtype)
 
+    @staticmethod
+    def gather_segment_reduce(
+        x: Array, senders: Array, receivers: Array, n: int, reduce: str, **options: Any
+    ) -> Array:
+        method = {"mean": Plain.segment_mean, "amax": Plain.segment_max}[reduce]
+        return method(x[senders], receivers, n, **options)
+
 
 def written_over_ops(program: Callable, *arrays: Any, split: Sequence[int] = ()) -> Problem:
     """`program(ops, *arrays)`, with this package and with hand-written jnp."""

@@ -45,14 +45,16 @@ bool find_starts(const Id* ids, int64_t count, int64_t segments, Position* start
     int64_t last = task == 0 ? -1 : lasts[task - 1];  // the segments up to it have their starts
     for (int64_t at = Pool::cut(count, tasks, task); at < end && !descends; at += kMostEntries) {
       const int64_t n = std::min(kMostEntries, end - at);
-      if (!ascend_within(ids + at, n, std::max<int64_t>(last, 0), lasts[task])) {
-        descends = true;
-        return;
-      }
       int32_t runs[kMostEntries + kGroup];
-      for (const int64_t first : std::span(runs, loops().find_runs(as_targets(ids + at, n), runs))) {
-        for (const int64_t id = ids[at + first]; last < id;) starts[++last] = Position(at + first);
+      const int64_t found = loops().find_runs(as_targets(ids + at, n), runs);
+      // It takes a block whose ends are equal for one run.
+      bool ascends = found > 1 || ascend_within(ids + at, n, 0, lasts[task]);
+      for (int64_t run = 0; run < found && ascends; ++run) {
+        const int64_t id = ids[at + runs[run]];
+        ascends = id >= std::max<int64_t>(last, 0) && id <= lasts[task];
+        while (ascends && last < id) starts[++last] = Position(at + runs[run]);
       }
+      if (!ascends) descends = true;
     }
   });
   std::fill(starts + (tasks > 0 ? lasts.back() + int64_t{1} : 0), starts + segments + 1, count);
@@ -129,7 +131,7 @@ std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t of
 }
 
 IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool,
-               const std::array<Column, 2>* carried) {
+               const Pairs* carried) {
   const auto run = [&]<class Position>(const auto* ids, Tag<Position>) {
     starts_ = Scratch<char>((segments + 1) * sizeof(Position));
     entries_ = {segments, {starts_.get(), sizeof(Position)}};
@@ -142,12 +144,7 @@ IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool,
       return moved_.get();
     };
     if (!carried) return void(entries_.order = {move(kOwnNumber<Position>), sizeof(Position)});
-    pairs_ = move([first = (*carried)[0], second = (*carried)[1]](int64_t entry) {
-      const auto of = [entry](Column column) {
-        return reinterpret_cast<const uint32_t*>(column.data)[entry * column.step];
-      };
-      return std::array{of(first), of(second)};
-    });
+    pairs_ = reinterpret_cast<const Pair*>(move(*carried));
   };
   ids.visit([&](const auto* ids) {
     count > INT32_MAX ? run(ids, Tag<int64_t>()) : run(ids, Tag<int32_t>());

@@ -1,7 +1,6 @@
 // Entries in the order of their ids: as a Segments gives them, or sorted here.
 #pragma once
 
-#include <array>
 #include <optional>
 
 #include "common/ordering.h"
@@ -52,26 +51,34 @@ struct SortedEntries {
 // The ordering at an offset in its array. None if there is none, or if its starts are not valid.
 std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t offset = 0);
 
-// Four bytes for each entry, which can be moved along with it.
-struct Column {
-  const char* data;
-  int64_t step;  // 1, or 0 for one value that they all share
+struct Pair {
+  uint32_t first, second;
+};
+
+// Two arrays with four bytes for each entry. With a step of 0, all entries share the second's.
+struct Pairs {
+  Pair operator()(int64_t entry) const {
+    return {reinterpret_cast<const uint32_t*>(firsts)[entry],
+            reinterpret_cast<const uint32_t*>(seconds)[entry * second_step]};
+  }
+
+  const char *firsts, *seconds;
+  int64_t second_step;
 };
 
 // A stable sort of ids, in memory of its own. Those out of range are left out.
 class IdSort {
  public:
-  // With `carried` columns, a sort yields their values in pairs(), in place of the order.
-  IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool,
-         const std::array<Column, 2>* carried = nullptr);
+  // Where it is given pairs to carry, it sorts those in place of the entries' numbers.
+  IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const Pairs* carried = nullptr);
 
   const SortedEntries& entries() const { return entries_; }
-  const char* pairs() const { return pairs_; }  // null if nothing had to be moved
+  const Pair* pairs() const { return pairs_; }  // null if nothing had to be moved
 
  private:
   Scratch<char> starts_, moved_;
   SortedEntries entries_;
-  const char* pairs_ = nullptr;
+  const Pair* pairs_ = nullptr;
 };
 
 }  // namespace maskops::cpu

@@ -13,6 +13,7 @@
 #include "cpu/levels.h"
 #include "cpu/ordering.h"
 #include "cpu/plan.h"
+#include "cpu/prefetch.h"
 
 namespace maskops::cpu {
 namespace {
@@ -26,7 +27,9 @@ constexpr int64_t kGroupBytes = 64 << 10;
 constexpr int64_t kLeastShared = 8 << 10, kMostUnshared = 128 << 10;
 constexpr int64_t kLeastChunk = 1 << 10;
 // Rows are prefetched this far ahead, but by no fewer than the least or more than kRowsAhead.
-constexpr int64_t kBytesAhead = 4 << 10, kLeastRowsAhead = 8;
+constexpr int64_t kBytesAhead = 4 << 10, kLeastRowsAhead = 12;
+// Reading this many bytes of rows leaves little else in the caches.
+constexpr int64_t kLeastEvictingBytes = 32 << 20;
 // Looking up an entry for another strip takes as long as combining this many blocks.
 constexpr int64_t kStripCost = 4;
 
@@ -321,6 +324,10 @@ class Worker {
         });
       });
     });
+    // The hardware loses this stream between groups.
+    const Numbers& stream = p_.sorted.in_order() ? p_.sender_ids : p_.sorted.order;
+    prefetch_row(stream.data + (begin + known) * step * stream.item,
+                 std::min(count, edges - begin - known) * step * stream.item);
     std::fill(senders + known, senders + count + layout_.ahead, 0);
     if (int64_t(signs) >= 0) return p_.sorted.in_order();
     if (p_.sorted.in_order()) std::iota(edges_, edges_ + count, begin);
@@ -370,22 +377,45 @@ void solve(const Problem& p, Pool pool) {
   for (const int64_t segment : shared) Worker(p).write_alone(segment, pool);
 }
 
-// Sorts a problem's edges. It takes their senders and weights along if it can, as looking those up
-// afterwards would miss the cache twice more for each edge.
-void sort_and_solve(Problem p, Numbers receiver_ids, Pool pool) {
-  const Graph& graph = p.graph;
-  const std::array<Column, 2> columns = {
-      {{p.sender_ids.data, 1}, {p.weights.data, p.weights.edge_step}}};
-  const bool carries =
-      p.sender_ids.item == 4 && p.layout.acc_item == 4 && p.layout.heads == 1 && !graph.ties;
-  const IdSort sort(receiver_ids, graph.edges, graph.receiver_count, pool,
-                    carries ? &columns : nullptr);
-  p.sorted = sort.entries();
-  if (sort.pairs()) {
-    p.sender_ids.data = sort.pairs(), p.weights.data = sort.pairs() + 4;
-    p.id_step = p.weights.edge_step = 2;
-  }
+// Each edge's sender and weight can be moved as a pair of four bytes each.
+bool has_pairs(const Problem& p) {
+  return p.sender_ids.item == 4 && p.layout.acc_item == 4 && p.layout.heads == 1 &&
+         p.tied_weights.edge_step == 0;
+}
+
+Pairs pairs_of(const Problem& p) { return {p.sender_ids.data, p.weights.data, p.weights.edge_step}; }
+
+// `pairs` are in the order of the receivers.
+void solve_pairs(Problem p, const Pair* pairs, Pool pool) {
+  p.sorted.order = {};
+  p.sender_ids.data = reinterpret_cast<const char*>(&pairs->first);
+  p.weights.data = reinterpret_cast<const char*>(&pairs->second);
+  p.id_step = p.weights.edge_step = 2;
   solve(p, pool);
+}
+
+// Takes the pairs along in the sort, as looking them up afterwards would miss the cache.
+void sort_and_solve(Problem p, Numbers receiver_ids, Pool pool) {
+  const Pairs pairs = pairs_of(p);
+  const IdSort sort(receiver_ids, p.graph.edges, p.graph.receiver_count, pool,
+                    has_pairs(p) ? &pairs : nullptr);
+  p.sorted = sort.entries();
+  sort.pairs() ? solve_pairs(p, sort.pairs(), pool) : solve(p, pool);
+}
+
+// Looks all pairs up first if the rows would push them out of the cache in between.
+void look_up_and_solve(const Problem& p, Pool pool) {
+  const int64_t edges = p.graph.edges;
+  if (p.sorted.in_order() || !has_pairs(p) || edges * bytes_per_row(p.graph) < kLeastEvictingBytes) {
+    return solve(p, pool);
+  }
+  const Scratch<Pair> pairs(edges);
+  pool.for_ranges(edges, 4 * sizeof(Pair), [&](int64_t begin, int64_t end) {
+    p.sorted.order.visit([=, out = pairs.get(), pair_of = pairs_of(p)](const auto* order) {
+      for (int64_t i = begin; i < end; ++i) out[i] = pair_of(std::min<uint64_t>(order[i], edges - 1));
+    });
+  });
+  solve_pairs(p, pairs.get(), pool);
 }
 
 void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
@@ -420,7 +450,7 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
     const auto sorted = shared ? shared->entries() : sorted_entries(graph.ordering, offset(kOrdering));
     if (!sorted) return sort_and_solve(p, {graph.receiver_ids, offset(kReceiverIds)}, pool);
     p.sorted = *sorted;
-    solve(p, pool);
+    look_up_and_solve(p, pool);
   });
 }
 

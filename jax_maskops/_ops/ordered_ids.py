@@ -99,6 +99,11 @@ class Segments:
     def num_segments(self) -> int:
         return self._count
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the ids."""
+        return self._ids.shape
+
     def __repr__(self) -> str:
         return f"Segments(shape={getattr(self._ids, 'shape', None)}, num_segments={self._count})"
 
@@ -117,10 +122,6 @@ Ids = Array | Segments
 
 def ids_argument(name: str, argument: str, value: Any) -> Any:
     return value if isinstance(value, Segments) else inputs.index(name, argument, value)
-
-
-def shape_of(ids: Ids) -> tuple[int, ...]:
-    return (ids.tree_flatten()[0][0] if isinstance(ids, Segments) else ids).shape
 
 
 def segment_count(name: str, segment_ids: Ids, num_segments: int | None) -> int:

@@ -12,7 +12,7 @@ from jax_maskops import _dtypes
 from jax_maskops._ops import inputs
 from jax_maskops._ops.call import Address, Call, with_shape
 from jax_maskops._ops.options import Implementation, Mode, Options, resolve
-from jax_maskops._ops.ordered_ids import Ids, Segments, ids_argument, shape_of, unpacked
+from jax_maskops._ops.ordered_ids import Ids, Segments, ids_argument, unpacked
 from jax_maskops._ops.program import program
 from jax_maskops._shapes import rules
 
@@ -177,7 +177,7 @@ def _update_slices(
     if (source.shape or (1,)) != shape:
         raise ValueError(
             f"{call.name}: source has shape {source.shape}; expected {shape}, for x of shape "
-            f"{x.shape}, dim {dim} and index of shape {shape_of(index)}"
+            f"{x.shape}, dim {dim} and index of shape {index.shape}"
         )
     source = with_shape(source, shape).astype(x.dtype)
     if alpha is not None:
@@ -211,9 +211,9 @@ def _index_fill(call: Call, dim: int, wrap: bool, x: Array, index: Ids, value: A
 
 
 def _index_select(call: Call, dim: int, x: Array, index: Ids) -> Array:
-    if not x.ndim and math.prod(shape_of(index)) != 1:
+    if not x.ndim and math.prod(index.shape) != 1:
         raise ValueError(
-            f"{call.name}: index has shape {shape_of(index)}; expected one element, as x is 0-d"
+            f"{call.name}: index has shape {index.shape}; expected one element, as x is 0-d"
         )
     cells, address = _address(call, dim, False, x, index)
     selected = address.read(cells)
