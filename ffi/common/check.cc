@@ -1,6 +1,7 @@
 #include "common/check.h"
 
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 
 namespace maskops {
@@ -18,10 +19,14 @@ std::optional<__int128> Range::offender(__int128 lowest, __int128 highest) const
 
 std::string Range::describe(__int128 value) const {
   std::string text = message;
-  if (const size_t at = text.find("{}"); at != std::string::npos) {
+  const auto fill_in = [&](__int128 number) {
+    const size_t at = text.find("{}");
+    if (at == text.npos) return;
     text.replace(at, 2,
-                 value < 0 ? std::to_string(int64_t(value)) : std::to_string(uint64_t(value)));
-  }
+                 number < 0 ? std::to_string(int64_t(number)) : std::to_string(uint64_t(number)));
+  };
+  if (radix > 0) fill_in(value / radix);
+  fill_in(radix > 0 ? value % radix : value);
   return value == -1 || value == __int128{high} + 1 ? text + padding_hint : text;
 }
 
@@ -44,9 +49,13 @@ Range CheckProblem::range(size_t operand) const {
   std::string_view line = messages;
   for (size_t skipped = 0; skipped < operand; ++skipped) line.remove_prefix(line.find('\n') + 1);
   line = line.substr(0, line.find('\n'));
-  const size_t tab = line.find('\t');
-  return {lows[operand], highs[operand], std::string(line.substr(0, tab)),
-          std::string(tab == line.npos ? "" : line.substr(tab + 1))};
+  const auto next_field = [&] {
+    const std::string field(line.substr(0, line.find('\t')));
+    line.remove_prefix(std::min(field.size() + 1, line.size()));
+    return field;
+  };
+  return {lows[operand], highs[operand], next_field(), next_field(),
+          std::atoll(next_field().c_str())};
 }
 
 void CheckProblem::judge(size_t operand, __int128 lowest, __int128 highest) const {

@@ -22,18 +22,18 @@ struct Range {
   // The error's text for a value outside the range.
   std::string describe(__int128 value) const;
 
-  bool operator==(const Range&) const = default;
-
   int64_t low = 0, high = 0;
   std::string message;       // {} stands for the value
   std::string padding_hint;  // follows the message if the value is -1 or high + 1
+  int64_t radix = 0;         // if positive, the value is two digits, each with a {} of its own
 };
 
 // (values...) -> token, a true bool. It is an error unless
 // lows[k] <= values[k] <= highs[k] throughout. The target "check" raises the error of the first
 // operand that has one, and "record" keeps it in the slot that its attribute `slot` names.
 //
-// `messages` has a line for each operand: its message, and optionally a tab and its padding hint.
+// `messages` has a line for each operand: its message, and optionally its padding hint and radix,
+// with tabs between.
 struct CheckProblem {
   explicit CheckProblem(const Call& call);
   // The same check within another kernel's call, of its operands from `first` on. It has no token.

@@ -156,7 +156,7 @@ class Check(Kernel, name="check"):
             "has_side_effect": True,
             "lows": tuple(limits.low for limits in ranges),
             "highs": tuple(limits.high for limits in ranges),
-            "messages": "\n".join(f"{limits.message}\t{limits.padding_hint}" for limits in ranges),
+            "messages": "\n".join(f"{r.message}\t{r.padding_hint}\t{r.radix}" for r in ranges),
             "echo": self._raises_alone(site),  # XLA may abort before the error shows
         }
 

@@ -23,13 +23,16 @@ class Range(NamedTuple):
     high: int
     message: str  # {} stands for the offending value
     padding_hint: str = ""  # follows the message if that value is -1 or high + 1
+    radix: int = 0  # if positive, the value is two digits, each with a {} of its own
 
     def describe(self, value: int) -> str:
-        hint = self.padding_hint if value in (-1, self.high + 1) else ""
-        return self.message.replace("{}", str(value), 1) + hint
+        text = self.message
+        for number in divmod(value, self.radix) if self.radix else (value,):
+            text = text.replace("{}", str(number), 1)
+        return text + (self.padding_hint if value in (-1, self.high + 1) else "")
 
     def without_value(self) -> "Range":
-        return self._replace(message=self.message.replace(" {}", "", 1))
+        return self._replace(message=self.message.replace(" {}", "", 2 if self.radix else 1))
 
 
 def complaints(ranges: Sequence[Range]) -> list[Range]:
