@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import data, problems, specialists
+from benchmarks import data, lengths, problems, specialists
 from benchmarks.problems import Problem
 
 BF16 = jnp.bfloat16
@@ -119,6 +119,17 @@ def workloads(scale: int = 1) -> Iterator[Workload]:
         x, senders, receivers = edges("sorted", large)
         return specialists.edge_dot(x, senders, values(*x.shape), receivers)
 
+    def move(x_shape: tuple[int, ...], v_shape: tuple[int, ...], row: tuple[int, ...]) -> Problem:
+        real = data.mask(rng, v_shape, 0.75, run=64 if row else 1)
+        slots = rng.permutation(np.prod(x_shape)).reshape(x_shape) < np.count_nonzero(real)
+        return lengths.move(values(*x_shape, *row), slots, values(*v_shape, *row), real)
+
+    def repeats(n: int, *row: int) -> Problem:
+        return lengths.repeat_interleave(values(n, *row), ids(n, 9))
+
+    def window(size: int) -> Problem:
+        return lengths.window(values(8, 4096, 256), np.int32(99), values(8, size, 256))
+
     table: list[tuple[Any, ...]] = [
         ("masked_scatter, 1M", "jit", lambda: expand(M)),
         ("masked_scatter, 4M", "jit", lambda: expand(4 * M)),
@@ -128,6 +139,17 @@ def workloads(scale: int = 1) -> Iterator[Workload]:
         ("masked_scatter with gradient, 4M", "grad", lambda: expand(4 * M)),
         ("masked_select with gradient, 4M", "grad", lambda: compress(4 * M)),
         ("embedding merge, [8,2048,2560] bf16", "jit", merge),
+        ("move between masks, 4M", "jit", lambda: move((4 * M,), (2 * M,), ())),
+        ("move between masks, [4,1024,1024]", "jit", lambda: move((4, 1024), (8, 256), (1024,))),
+        ("nonzero, 4M", "jit", lambda: lengths.nonzero(data.mask(rng, (4 * M,)))),
+        (
+            "nonzero, [2048,2048], 5% set",
+            "jit",
+            lambda: lengths.nonzero(data.mask(rng, (2048, 2048), 0.05)),
+        ),
+        ("bincount, 4M into 1,000", "jit", lambda: lengths.bincount(ids(4 * M, 1000), 1000)),
+        ("repeat_interleave, 1M", "jit", lambda: repeats(M)),
+        ("repeat_interleave, 20k x 64", "jit", lambda: repeats(20 * K, 64)),
         ("masked_fill in attention, [16,512,512]", "jit", attention),
         ("masked_fill in a chain, [16,512,512]", "fused", lambda: fill(16, 512, 512)),
         ("masked_fill alone, 16M", "jit", lambda: fill(16 * M)),
@@ -174,6 +196,9 @@ def workloads(scale: int = 1) -> Iterator[Workload]:
     small: list[tuple[Any, ...]] = [
         ("cache update, donated", "donated", cache),
         ("cache update, in a scan", "scan", cache),
+        ("window of 1, donated", "donated", lambda: window(1)),
+        ("window of 512, donated", "donated", lambda: window(512)),
+        ("window of 1, in a scan", "scan", lambda: window(1)),
         ("scatter_add, 100, jit", "jit", lambda: scalars(100, 10)),
         ("scatter_add, 10k, jit", "jit", lambda: scalars(10 * K, K)),
         ("scatter_add, 1k, eager", "eager", lambda: scalars(K, 100)),

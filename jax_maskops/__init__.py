@@ -6,8 +6,17 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from jax_maskops import _requirements as _requirements  # first: it explains a JAX that is too old
+from jax_maskops._ops.at import at, index_put
 from jax_maskops._ops.checked import CheckError, checked
-from jax_maskops._ops.elements import gather, put_along_axis, scatter, scatter_add, scatter_reduce
+from jax_maskops._ops.counting import bincount, nonzero, repeat_interleave
+from jax_maskops._ops.elements import (
+    gather,
+    put_along_axis,
+    scatter,
+    scatter_add,
+    scatter_reduce,
+    take_along_dim,
+)
 from jax_maskops._ops.in_place import (
     index_add_,
     index_copy_,
@@ -21,7 +30,6 @@ from jax_maskops._ops.in_place import (
     scatter_add_,
     scatter_reduce_,
 )
-from jax_maskops._ops.indexing import at, index_put
 from jax_maskops._ops.masks import masked_fill, masked_scatter, masked_select
 from jax_maskops._ops.messages import edge_dot, gather_segment_reduce, gather_segment_sum
 from jax_maskops._ops.options import options
@@ -47,6 +55,7 @@ __all__ = [
     "CheckError",
     "Segments",
     "at",
+    "bincount",
     "checked",
     "edge_dot",
     "gather",
@@ -68,9 +77,11 @@ __all__ = [
     "masked_scatter",
     "masked_scatter_",
     "masked_select",
+    "nonzero",
     "options",
     "put_along_axis",
     "put_along_axis_",
+    "repeat_interleave",
     "scatter",
     "scatter_",
     "scatter_add",
@@ -88,4 +99,5 @@ __all__ = [
     "segment_std",
     "segment_sum",
     "segment_var",
+    "take_along_dim",
 ]

@@ -5,6 +5,7 @@ All behave as under mode="drop". Arithmetic is on Python numbers, and is rounded
 
 import math
 
+import jax
 import numpy as np
 
 SPELLINGS = {"add": "sum", "mul": "prod", "multiply": "prod", None: "assign"}
@@ -158,6 +159,39 @@ def index_select(x, dim, index):
         if inside(cell := moved(point, dim, index[point[dim]]), cells.shape):
             out[point] = cells[cell]
     return out if np.ndim(x) else out.reshape(())
+
+
+def take_along_dim(x, indices, dim):
+    sizes, lengths = np.shape(x) or (1,), np.shape(indices) or (1,)
+    shape = np.broadcast_shapes(moved(sizes, dim, 1), lengths)
+    cells = np.broadcast_to(x, moved(shape, dim, sizes[dim]))
+    out, spread = np.zeros(shape, x.dtype), np.broadcast_to(indices, shape)
+    for point in np.ndindex(shape):
+        if 0 <= (at := from_the_end(spread[point], sizes[dim])) < sizes[dim]:
+            out[point] = cells[moved(point, dim, at)]
+    return out if indices.ndim else out.reshape(())
+
+
+def default_integer():
+    return jax.dtypes.canonicalize_dtype(int)
+
+
+def nonzero(x, size):
+    rows = [cell for cell in np.ndindex(x.shape) if x[cell] != 0]
+    return np.array((rows + [x.shape] * size)[:size], default_integer()).reshape(size, x.ndim)
+
+
+def bincount(x, weights, length):
+    weights = np.ones(x.shape, default_integer()) if weights is None else weights
+    is_narrow = weights.dtype.kind in "biu" and weights.itemsize < 4
+    return segment_sum(weights.astype(default_integer()) if is_narrow else weights, x, length)
+
+
+def repeat_interleave(x, repeats, dim, output_size):
+    x, dim = (x.ravel(), 0) if dim is None or not x.ndim else (x, dim)
+    counts = np.broadcast_to(repeats, x.shape[dim]).tolist()
+    sources = [at for at, count in enumerate(counts) for _ in range(min(count, output_size))]
+    return index_select(x, dim, np.array((sources + [-1] * output_size)[:output_size], int))
 
 
 def at_update(x, index, values, reduce):

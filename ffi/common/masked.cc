@@ -55,4 +55,20 @@ CountProblem::CountProblem(const Call& call) : mask(call.operand(0)), counts(cal
           "the counts must be int32 or int64, and wide enough");
 }
 
+ListCellsProblem::ListCellsProblem(const Call& call)
+    : counts(call.operand(0)), numbers(call.result(0)), totals(call.result(1)) {
+  const size_t rank = totals.shape.size();
+  require(counts.shape.size() >= rank && totals.has_shape(counts.shape.first(rank)) &&
+              numbers.shape.size() == rank + 1 && totals.has_shape(numbers.shape.first(rank)),
+          "the batch axes do not match");
+  cells = element_count(counts.shape.subspan(rank));
+  length = numbers.shape.back();
+  require(numbers.dtype == DType::kS64 ||
+              (numbers.dtype == DType::kS32 && std::max(cells, length) <= INT32_MAX),
+          "the numbers must be int64, or int32 if they fit");
+  require(totals.dtype == numbers.dtype &&
+              (counts.dtype == DType::kBool || counts.dtype == numbers.dtype),
+          "dtypes do not match");
+}
+
 }  // namespace maskops

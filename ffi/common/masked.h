@@ -49,4 +49,15 @@ struct CountProblem {
   int64_t cells;  // per count
 };
 
+// (counts) -> (numbers, totals). After the batch axes, which are all that the totals have, the
+// numbers list each cell's row-major position as often as its count says, cut to their length or
+// padded with the number of cells. Both results are int32 or both int64, and the counts are bool or
+// of that type too. A negative count is 0, and a total that does not fit is some large number.
+struct ListCellsProblem {
+  explicit ListCellsProblem(const Call& call);
+
+  Array counts, numbers, totals;
+  int64_t cells, length;  // of each problem
+};
+
 }  // namespace maskops

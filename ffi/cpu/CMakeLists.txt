@@ -1,5 +1,5 @@
 add_library(maskops_cpu STATIC
-  ascending.cc check.cc edge_dot.cc fill.cc gather.cc in_order.cc levels.cc long_sums.cc memory.cc
+  ascending.cc check.cc edge_dot.cc fill.cc gather.cc in_order.cc levels.cc list_cells.cc long_sums.cc memory.cc
   ordering.cc other_factors.cc plan.cc pool.cc propagate.cc scatter.cc scatter_last_writers.cc
   scatter_ordered.cc scatter_runs.cc scatter_sort.cc scatter_tables.cc selection.cc softmax.cc
   tile_cells.cc tiles.cc walk.cc)

@@ -11,6 +11,7 @@ void fill(const Call& call, Pool pool);
 void count(const Call& call, Pool pool);
 void expand(const Call& call, Pool pool);
 void compress(const Call& call, Pool pool);
+void list_cells(const Call& call, Pool pool);
 void scatter(const Call& call, Pool pool);
 void gather(const Call& call, Pool pool);
 void gather_ties(const Call& call, Pool pool);

@@ -33,6 +33,8 @@ struct MaskLoops {
   int64_t (*expand)(char* out, Stream x, const uint8_t* mask, int64_t n, Stream packed,
                     int64_t room);
   int64_t (*compress)(Stream x, const uint8_t* mask, int64_t n, char* packed, int64_t room);
+  // Compresses the integers that count up from `first`.
+  int64_t (*list)(int64_t first, const uint8_t* mask, int64_t n, char* packed, int64_t room);
 };
 
 // The target of an entry with a bad index. It stays negative whatever other indices add.

@@ -39,6 +39,7 @@ NB_MODULE(_cpu, module) {
   handlers["count"] = capsule<count>();
   handlers["expand"] = capsule<expand>();
   handlers["compress"] = capsule<compress>();
+  handlers["list_cells"] = capsule<list_cells>();
   handlers["scatter"] = capsule<scatter>();
   handlers["ordered_scatter"] = capsule<scatter>();
   handlers["gather"] = capsule<gather>();

@@ -7,7 +7,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_maskops._ops import inputs
-from jax_maskops._ops.call import Call, with_shape
+from jax_maskops._ops.array_types import like_x
+from jax_maskops._ops.call import Address, Call, with_shape
 from jax_maskops._ops.options import Implementation, Mode, Options, resolve
 from jax_maskops._ops.program import program
 from jax_maskops._shapes import rules
@@ -84,6 +85,7 @@ def scatter_reduce(
     """
     name = inputs.called("scatter_reduce", x)
     options = resolve(name, mode, implementation, deterministic)
+    include_self = inputs.flag(name, "include_self", include_self)
     return _scatter(name, x, dim, index, src, reduce, include_self, (), options)
 
 
@@ -107,6 +109,32 @@ def gather(
     dim = inputs.static_int(name, "dim", dim)
     run = program(_gather, name, resolve(name, mode, implementation, deterministic), dim)
     return run(inputs.array(name, "x", x), inputs.index(name, "index", index))
+
+
+def take_along_dim(
+    x: ArrayLike,
+    indices: ArrayLike,
+    dim: int | None = None,
+    *,
+    mode: Mode = None,
+    implementation: Implementation = None,
+    deterministic: bool | None = None,
+    wrap_negative_indices: bool = True,
+) -> Array:
+    """`gather`, where x and `indices` broadcast along the other axes, as in NumPy.
+
+    The indices have x's rank, and negative ones count from the end. Without `dim`, both arrays are
+    flattened first. An index out of range is an error.
+
+    >>> mo.take_along_dim(jnp.array([[1, 2], [3, 4]]), jnp.array([[-1]]), 1).tolist()
+    [[2], [4]]
+    """
+    name = "take_along_dim"
+    dim = None if dim is None else inputs.static_int(name, "dim", dim)
+    wrap = inputs.flag(name, "wrap_negative_indices", wrap_negative_indices)
+    options = resolve(name, mode, implementation, deterministic)
+    run = program(_take_along_dim, name, options, dim, wrap)
+    return run(inputs.array(name, "x", x), inputs.index(name, "indices", indices))
 
 
 def put_along_axis(
@@ -133,7 +161,13 @@ def put_along_axis(
     """
     name = inputs.called("put_along_axis", x)
     x, axis = inputs.array(name, "x", x), inputs.static_int(name, "axis", axis)
-    static = (axis, reduce, include_self, broadcast, wrap_negative_indices)
+    static = (
+        axis,
+        reduce,
+        inputs.flag(name, "include_self", include_self),
+        inputs.flag(name, "broadcast", broadcast),
+        inputs.flag(name, "wrap_negative_indices", wrap_negative_indices),
+    )
     run = program(
         _put_along_axis, name, resolve(name, mode, implementation, deterministic), *static
     )
@@ -157,6 +191,7 @@ def _scatter(
     return run(x, inputs.index(name, "index", index), inputs.values(name, "src", src, x.dtype))
 
 
+@like_x
 def _scatter_elements(
     call: Call,
     dim: int,
@@ -198,6 +233,7 @@ def _write(
     return with_shape(address.write(cells, src, reduce, include_self), x.shape)
 
 
+@like_x
 def _gather(call: Call, dim: int, x: Array, index: Array) -> Array:
     axis = rules.axis_of(call.name, "dim", dim, x.shape)
     if 0 in index.shape:
@@ -205,9 +241,10 @@ def _gather(call: Call, dim: int, x: Array, index: Array) -> Array:
     layout = rules.per_element(call.name, "index", x.shape, axis, index.shape, False)
     cells = with_shape(x, x.shape or (1,))
     address = call.address(layout, cells.shape, [call.reshaped(index, index.shape or (1,))])
-    return with_shape(address.read(cells), index.shape)
+    return with_shape(call.read(address, cells), index.shape)
 
 
+@like_x
 def _put_along_axis(
     call: Call,
     dim: int,
@@ -224,12 +261,29 @@ def _put_along_axis(
     if not broadcast or 0 in indices.shape:
         arguments = ("indices", "values")
         return _write(call, arguments, axis, reduce, include_self, wrap, x, indices, values)
-    layout = rules.along_axis_broadcast(call.name, x.shape, axis, indices.shape, wrap)
-    cells, indices = with_shape(x, x.shape or (1,)), call.reshaped(indices, indices.shape or (1,))
-    zeros = lax.full(indices.shape, 0, np.int32)
-    arrays = [indices if at == axis else zeros for at in layout.indexed_axes]
-    address = call.address(layout, cells.shape, arrays, "indices")
+    cells, address = _broadcast_along(call, axis, wrap, x, indices)
     shape = rules.aligned(call.name, "values", values.shape, address.update_shape(cells))
     return with_shape(
         address.write(cells, with_shape(values, shape), reduce, include_self), x.shape
     )
+
+
+@like_x
+def _take_along_dim(call: Call, dim: int | None, wrap: bool, x: Array, indices: Array) -> Array:
+    if dim is None:
+        dim, x, indices = 0, x.ravel(), indices.ravel()
+    axis = rules.axis_of(call.name, "dim", dim, x.shape)
+    cells, address = _broadcast_along(call, axis, wrap, x, indices)
+    result = call.read(address, cells)
+    return result if indices.ndim else with_shape(result, ())
+
+
+def _broadcast_along(
+    call: Call, axis: int, wrap: bool, x: Array, indices: Array
+) -> tuple[Array, Address]:
+    """x with at least one axis, and its cells under NumPy's shape rule."""
+    layout = rules.along_axis_broadcast(call.name, x.shape, axis, indices.shape, wrap)
+    cells, indices = with_shape(x, x.shape or (1,)), call.reshaped(indices, indices.shape or (1,))
+    zeros = lax.full(indices.shape, 0, np.int32)
+    arrays = [indices if at == axis else zeros for at in layout.indexed_axes]
+    return cells, call.address(layout, cells.shape, arrays, "indices")

@@ -6,7 +6,7 @@ from typing import Any, Concatenate
 
 import jax
 
-from jax_maskops._ops import elements, indexing, masks, slices
+from jax_maskops._ops import at, elements, masks, slices
 from jax_maskops._ops.inputs import InPlace
 
 
@@ -46,4 +46,4 @@ index_add_ = _in_place(slices.index_add, "0, [1], jnp.array([7]), alpha=2", [1, 
 index_reduce_ = _in_place(slices.index_reduce, '0, [1], jnp.array([7]), "amax"', [1, 7, 3])
 index_copy_ = _in_place(slices.index_copy, "0, [1], jnp.array([7])", [1, 7, 3])
 index_fill_ = _in_place(slices.index_fill, "0, [0, -1], 7", [7, 2, 7])
-index_put_ = _in_place(indexing.index_put, "(slice(1, None),), 7", [1, 7, 7])
+index_put_ = _in_place(at.index_put, "(slice(1, None),), 7", [1, 7, 7])

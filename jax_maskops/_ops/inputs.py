@@ -34,6 +34,8 @@ def _is_python_number(value: Any) -> bool:
 
 def stacked(name: str, argument: str, value: Any) -> Any:
     """A scalar or nested sequence as an array: JAX's if any of it is traced or symbolic."""
+    if hasattr(value, "__jax_array__"):  # such as a Flax variable
+        return jnp.asarray(value)
     leaves = jax.tree.leaves(value) if isinstance(value, list | tuple) else [value]
     late = any(is_traced(leaf) or jax.export.is_symbolic_dim(leaf) for leaf in leaves)
     try:
@@ -73,6 +75,8 @@ def array(name: str, argument: str, value: Any) -> Any:
     if type(value) is int:
         return _scalar(name, argument, value, jax.dtypes.canonicalize_dtype(int))
     value = _any_array(name, argument, value)
+    if isinstance(value, Array):
+        return value
     return value.astype(jax.dtypes.canonicalize_dtype(value.dtype), copy=False)
 
 
@@ -89,9 +93,14 @@ def _within_int64(value: Any) -> Any:
     return min(max(value, -(2**63)), 2**63 - 1) if type(value) is int else value
 
 
+@functools.cache
+def _is_plain_integer(dtype: np.dtype) -> bool:
+    return _kind(dtype) in ("i", "u") and not _dtypes.is_packed(dtype)
+
+
 def index(name: str, argument: str, value: Any) -> Any:
     """Integers with the values that were passed, even those that do not fit in 32 bits."""
-    if isinstance(value, Array) and _kind(value.dtype) in ("i", "u"):
+    if isinstance(value, Array) and _is_plain_integer(value.dtype):
         return value
     if type(value) is int and abs(value) <= _dtypes.INT32_MAX:
         return np.int32(value)
@@ -104,6 +113,8 @@ def index(name: str, argument: str, value: Any) -> Any:
             value = value.astype(np.int32)
     if _kind(value.dtype) not in ("i", "u"):
         raise TypeError(f"{name}: {argument} has dtype {value.dtype}; expected integers")
+    if not _is_plain_integer(value.dtype):
+        return value.astype(np.int8)
     if isinstance(value, Array) or value.itemsize < 8 or jax.enable_x64.value:
         return value
     narrow = value.astype(np.int32)
@@ -117,10 +128,14 @@ def values(name: str, argument: str, value: Any, dtype: np.dtype) -> Any:
     """What is written into an array of `dtype`. The traced code casts a JAX array."""
     if isinstance(value, Array) and value.dtype == dtype:
         return value
-    if _is_python_number(value):
+    if _is_python_number(value) and _kind(dtype) != "k":
         return _scalar(name, argument, value, dtype)
     given, value = value, _any_array(name, argument, value)
     source, target = _kind(value.dtype), _kind(dtype)
+    if "k" in (source, target):
+        if value.dtype != dtype:
+            raise TypeError(f"{name}: cannot cast {argument} of dtype {value.dtype} to {dtype}")
+        return value
     untyped = isinstance(given, list | tuple) or getattr(value, "weak_type", False)
     if untyped and (value.size == 0 or (source == "i" and target == "u")):
         source = target
@@ -165,6 +180,28 @@ def fill_value(name: str, value: Any, dtype: np.dtype) -> Any:
     return value
 
 
+def flag(name: str, argument: str, value: Any) -> bool:
+    """Anything but a bool is refused, since "False" would count as true."""
+    if value is True or value is False:
+        return value
+    if is_traced(value) or getattr(value, "dtype", None) != np.bool_ or value.ndim:
+        came = "traced" if is_traced(value) else repr(value)
+        raise TypeError(
+            f"{name}: {argument} is {came}; expected a bool that is known at trace time"
+        )
+    return bool(value)
+
+
+def hints(name: str, indices_are_sorted: Any, unique_indices: Any) -> bool:
+    """Whether the indices are said to be unique. Sorted ones are found without being told."""
+    flag(name, "indices_are_sorted", indices_are_sorted)
+    return flag(name, "unique_indices", unique_indices)
+
+
+def sharded(result: Array, out_sharding: Any) -> Array:
+    return result if out_sharding is None else jax.sharding.reshard(result, out_sharding)
+
+
 def static_int(name: str, argument: str, value: Any) -> Any:
     if type(value) is int or jax.export.is_symbolic_dim(value):
         return value
@@ -192,3 +229,13 @@ def selected_count(name: str, mask: Any) -> int:
         with jax.ensure_compile_time_eval():
             return int(jnp.count_nonzero(mask))
     return int(np.count_nonzero(np.asarray(mask)))
+
+
+def largest(name: str, size: str, argument: str, ids: Any) -> int:
+    """The largest id or else -1, for a `size` that the caller left out."""
+    if is_traced(ids):
+        raise TypeError(f"{name}: {size} is needed when {argument} is traced, as shapes are static")
+    if isinstance(ids, Array) and not ids.is_fully_addressable:
+        with jax.ensure_compile_time_eval():
+            return max(int(ids.max(initial=0)), -1) if ids.size else -1
+    return max(int(np.asarray(ids).max()), -1) if ids.size else -1

@@ -1,23 +1,20 @@
 """masked_fill, masked_scatter and masked_select."""
 
 import math
-from typing import Any
 
-import jax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_maskops import _dtypes
 from jax_maskops._ops import inputs
-from jax_maskops._ops.call import Call, with_shape
+from jax_maskops._ops.array_types import like_x
+from jax_maskops._ops.call import Call
+from jax_maskops._ops.counts import check_count, count_selected, pad_selection
 from jax_maskops._ops.options import Implementation, Mode, resolve
 from jax_maskops._ops.program import program
-from jax_maskops._primitives.check import UNCHECKED
 from jax_maskops._primitives.kernel import broadcast
-from jax_maskops._primitives.masked import Compress, Count, Expand, Fill
+from jax_maskops._primitives.masked import Compress, Expand
 from jax_maskops._primitives.statuses import Range
 from jax_maskops._shapes import rules
-from jax_maskops._shapes.layout import Shape
 
 
 def masked_fill(
@@ -99,43 +96,12 @@ def _together(call: Call, x: Array, mask: Array) -> tuple[Array, Array]:
     return broadcast(x, shape, like=mask), mask
 
 
-def count_selected(call: Call, mask: Array, shape: Shape) -> Array:
-    return Count(**call.kernel_options)(broadcast(mask, shape))
-
-
-def check_count(call: Call, mask: Array, shape: Shape, limits: Range) -> Any:
-    """A token for the count of a mask, once broadcast to `shape`, being in a range."""
-    cells = math.prod(shape)
-    surplus = limits.high - cells
-    if call.options.mode == "drop" or (
-        limits.low == 0 and isinstance(surplus, int) and surplus >= 0
-    ):
-        return UNCHECKED
-    if isinstance(cells, int) and cells:
-        repeats = cells // mask.size
-        if call.is_known_within(mask, -(-limits.low // repeats), limits.high // repeats):
-            return UNCHECKED
-    return call.check([count_selected(call, mask, shape)], [limits])
-
-
-def pad_selection(call: Call, packed: Array, axis: int, count: Array, fill: Array) -> Array:
-    """Replaces the zeros after the first `count` places along an axis."""
-    shape = [size if at == axis else 1 for at, size in enumerate(packed.shape)]
-    dtype = max(count.dtype, _dtypes.counter(packed.shape[axis]))
-    with jax.enable_x64(jax.enable_x64.value or dtype.itemsize == 8):
-        padding = lax.broadcasted_iota(dtype, shape, axis) >= count.astype(dtype)
-    return fill_where(call, packed, padding, fill)
-
-
-def fill_where(call: Call, x: Array, mask: Array, value: Array) -> Array:
-    value = with_shape(value, rules.aligned(call.name, "value", value.shape, x.shape))
-    return Fill(**call.kernel_options)(x, mask, value.astype(x.dtype))
-
-
+@like_x
 def _masked_fill(call: Call, x: Array, mask: Array, value: Array) -> Array:
-    return fill_where(call, *_together(call, x, mask), value)
+    return call.fill_where(*_together(call, x, mask), value)
 
 
+@like_x
 def _masked_scatter(call: Call, x: Array, mask: Array, source: Array) -> Array:
     x, mask = _together(call, x, mask)
     row_rank = rules.row_rank(x.shape, mask.shape, source.shape)
@@ -151,6 +117,7 @@ def _masked_scatter(call: Call, x: Array, mask: Array, source: Array) -> Array:
     return expand(token, x, mask, source.astype(x.dtype))
 
 
+@like_x
 def _masked_select(call: Call, size: int, x: Array, mask: Array, fill: Array | None) -> Array:
     x, mask = _together(call, x, mask)
     message = f"size {size} is too small: the mask selects {{}} elements"

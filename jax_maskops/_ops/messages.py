@@ -171,10 +171,11 @@ def _graph(call: Call, *ends: tuple[str, Ids, int]) -> _Graph:
     ids, orderings = zip(*(unpacked(call.name, *end) for end in ends), strict=True)
     shape = rules.edges(call.name, names, [own.shape for own in ids])
     raw = [at for at, ordering in enumerate(orderings) if ordering is None]
-    token = call.check(
+    token, inside = call.within(
         [call.reshaped(ids[at], (1,) * (len(shape) - ids[at].ndim) + ids[at].shape) for at in raw],
         [index_range(names[at], 0, sizes[at]) for at in raw],
     )
+    ids = tuple(inside[raw.index(at)] if at in raw else own for at, own in enumerate(ids))
     options = call.kernel_options
     options["checked"] &= len(raw) == len(ends)  # a Segments may hold padding
     kept = [

@@ -6,21 +6,36 @@ from collections.abc import Hashable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import jax
+from jax.lax import GatherScatterMode
 
-Mode = Literal["raise", "drop"] | None
+from jax_maskops._ops import inputs
+
+Mode = Literal["raise", "drop", "fill", "clip", "promise_in_bounds"] | GatherScatterMode | None
 Implementation = Literal["ffi", "xla"] | None
+
+_MODES: dict[Any, str] = {mode: mode for mode in ("raise", "drop", "fill", "clip")} | {
+    "promise_in_bounds": "drop",
+    GatherScatterMode.PROMISE_IN_BOUNDS: "drop",
+    GatherScatterMode.FILL_OR_DROP: "fill",
+    GatherScatterMode.CLIP: "clip",
+}
 
 
 class Options(NamedTuple):
-    mode: Mode = "raise"
+    mode: str = "raise"  # a value of _MODES
     implementation: Implementation = None
     deterministic: bool = False
     slot: int | None = None  # under `checked`, where errors are recorded
 
     @property
+    def checks(self) -> bool:
+        """Whether a bad index is an error, at once or under `checked`."""
+        return self.mode == "raise"
+
+    @property
     def raises(self) -> bool:
         """Whether a bad index fails the program."""
-        return self.mode == "raise" and self.slot is None
+        return self.checks and self.slot is None
 
 
 # Local to the thread, and part of the key of jit's caches.
@@ -42,8 +57,6 @@ def options(
     ...     mo.segment_sum(jnp.array([1, 2, 3]), jnp.array([0, -1, 0]), 2).tolist()
     [4, 0]
     """
-    if not isinstance(deterministic, bool | None):
-        raise TypeError(f"options: deterministic is {deterministic!r}; expected a bool")
     resolve("options", mode, implementation, deterministic)  # refuses a bad value at once
     return _as_defaults(mode, implementation, deterministic)
 
@@ -60,6 +73,8 @@ def resolve(
     """The options of a call that was passed these arguments."""
     if mode is None and implementation is None and deterministic is None:
         return defaults.value
+    if deterministic is not None:
+        deterministic = inputs.flag(name, "deterministic", deterministic)
     try:
         return _overridden(defaults.value, name, mode, implementation, deterministic)
     except TypeError:
@@ -77,14 +92,17 @@ def not_static(name: str, *given: Any) -> TypeError:
 def _overridden(
     base: Options, name: str, mode: Mode, implementation: Implementation, deterministic: bool | None
 ) -> Options:
-    if mode not in (None, "raise", "drop"):
-        raise ValueError(f"{name}: mode is {mode!r}; expected 'raise' or 'drop'")
+    if mode is not None and mode not in _MODES:
+        raise ValueError(
+            f"{name}: mode is {mode!r}; expected 'raise', 'drop', 'fill', 'clip' or "
+            "'promise_in_bounds'"
+        )
     if implementation not in (None, "ffi", "xla"):
         raise ValueError(
             f"{name}: implementation is {implementation!r}; expected None, 'ffi' or 'xla'"
         )
     return base._replace(
-        mode=mode or base.mode,
+        mode=_MODES.get(mode, base.mode),
         implementation=implementation or base.implementation,
-        deterministic=base.deterministic if deterministic is None else bool(deterministic),
+        deterministic=base.deterministic if deterministic is None else deterministic,
     )

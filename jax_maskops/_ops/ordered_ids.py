@@ -128,7 +128,7 @@ def segment_count(name: str, segment_ids: Ids, num_segments: int | None) -> int:
     if num_segments is not None:
         return inputs.static_size(name, "num_segments", num_segments)
     if not isinstance(segment_ids, Segments):
-        raise TypeError(f"{name}: num_segments is needed unless segment_ids is a Segments")
+        return inputs.largest(name, "num_segments", "segment_ids", segment_ids) + 1
     return segment_ids.num_segments
 
 
@@ -164,7 +164,8 @@ def _wide_enough(*dtypes: np.dtype) -> Any:
 
 
 def _from_ids(call: Call, count: int, _: None, ids: Array) -> tuple[Array, Array]:
-    token, dtype = call.check([ids], [index_range("ids", 0, count)]), _counter(count, ids.size)
+    token, (ids,) = call.within([ids], [index_range("ids", 0, count)])
+    dtype = _counter(count, ids.size)
     with _wide_enough(ids.dtype, dtype):
         ids = After()(token, in_range(ids, count, False, ALL).astype(dtype))
     return ids, SortIds(count, **call.kernel_options)(ids)

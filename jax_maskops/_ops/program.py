@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.source_info_util import current_name_stack
 
+from jax_maskops import _dtypes
 from jax_maskops._lowering.place import scopes_in
 from jax_maskops._ops import tracing
 from jax_maskops._ops.call import Call, Requirement
@@ -58,7 +59,7 @@ class _Program:
         eager, met, scopes = situation
 
         def trace(x: Any, *arrays: Array) -> tuple[Array, Call]:
-            call = Call(name, options, arrays, met, eager)
+            call = Call(name, options, jax.tree.leaves(arrays), met, eager)
             scoped = jax.named_scope("/".join(scopes))(body) if scopes else body
             return scoped(call, *static, x, *arrays), call
 
@@ -103,16 +104,17 @@ class _Program:
 
     def _specialised(self, x: Any, arrays: tuple[Any, ...]) -> "_Program":
         """Within a program, concrete arguments are judged now. Alone, it is told its scope."""
-        checks = self._options.mode != "drop"
+        checks = self._options.checks
         if not tracing.is_staged():
             if checks and (names := current_name_stack()).stack:
                 return self._variant(_Situation(scopes=scopes_in(names)))
             return self
         staged = self._variant(_Situation(eager=False))
-        if not checks or not any(map(_is_concrete_index, arrays)):
+        leaves = jax.tree.leaves(arrays)
+        if not checks or not any(map(_is_concrete_index, leaves)):
             return staged
         wanted = staged._requirements.eval_shape(x.ref if type(x) is InPlace else x, *arrays).items
-        met = frozenset(r for r in wanted if _is_met(r, arrays[r.argument]))
+        met = frozenset(r for r in wanted if _is_met(r, leaves[r.argument]))
         return self._variant(_Situation(eager=False, met=met))
 
 
@@ -120,7 +122,7 @@ _program = functools.lru_cache(maxsize=4096, typed=True)(_Program)
 
 
 def _is_concrete_index(array: Any) -> bool:
-    if not hasattr(array, "dtype") or is_traced(array) or array.dtype.kind not in "biu":
+    if is_traced(array) or _dtypes.kind(array.dtype) not in "biu":
         return False
     return not isinstance(array, Array) or array.is_fully_addressable
 

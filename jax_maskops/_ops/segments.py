@@ -27,9 +27,13 @@ def segment_sum(
     data: ArrayLike,
     segment_ids: ArrayLike | Segments,
     num_segments: int | None = None,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    bucket_size: int | None = None,
+    mode: Mode = None,
+    out_sharding: Any = None,
     *,
     axis: int = 0,
-    mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
@@ -44,7 +48,9 @@ def segment_sum(
     """
     name = "segment_sum"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_reduce, "sum", name, data, segment_ids, num_segments, axis, options)
+    inputs.hints(name, indices_are_sorted, unique_indices)
+    result = _run(_reduce, "sum", name, data, segment_ids, num_segments, axis, options)
+    return inputs.sharded(result, out_sharding)
 
 
 def segment_mean(
@@ -124,9 +130,13 @@ def segment_prod(
     data: ArrayLike,
     segment_ids: ArrayLike | Segments,
     num_segments: int | None = None,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    bucket_size: int | None = None,
+    mode: Mode = None,
+    out_sharding: Any = None,
     *,
     axis: int = 0,
-    mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
@@ -137,17 +147,23 @@ def segment_prod(
     """
     name = "segment_prod"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_reduce, "prod", name, data, segment_ids, num_segments, axis, options)
+    inputs.hints(name, indices_are_sorted, unique_indices)
+    result = _run(_reduce, "prod", name, data, segment_ids, num_segments, axis, options)
+    return inputs.sharded(result, out_sharding)
 
 
 def segment_max(
     data: ArrayLike,
     segment_ids: ArrayLike | Segments,
     num_segments: int | None = None,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    bucket_size: int | None = None,
+    mode: Mode = None,
+    out_sharding: Any = None,
     *,
     axis: int = 0,
     fill_value: ArrayLike | None = None,
-    mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
@@ -160,17 +176,23 @@ def segment_max(
     """
     name = "segment_max"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_reduce, "amax", name, data, segment_ids, num_segments, axis, options, fill_value)
+    inputs.hints(name, indices_are_sorted, unique_indices)
+    result = _run(_reduce, "amax", name, data, segment_ids, num_segments, axis, options, fill_value)
+    return inputs.sharded(result, out_sharding)
 
 
 def segment_min(
     data: ArrayLike,
     segment_ids: ArrayLike | Segments,
     num_segments: int | None = None,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    bucket_size: int | None = None,
+    mode: Mode = None,
+    out_sharding: Any = None,
     *,
     axis: int = 0,
     fill_value: ArrayLike | None = None,
-    mode: Mode = None,
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
@@ -183,7 +205,9 @@ def segment_min(
     """
     name = "segment_min"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_reduce, "amin", name, data, segment_ids, num_segments, axis, options, fill_value)
+    inputs.hints(name, indices_are_sorted, unique_indices)
+    result = _run(_reduce, "amin", name, data, segment_ids, num_segments, axis, options, fill_value)
+    return inputs.sharded(result, out_sharding)
 
 
 def segment_argmax(
@@ -243,7 +267,9 @@ def segment_logsumexp(
     """
     name = "segment_logsumexp"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_exponential, softmax.logsumexp, name, data, segment_ids, num_segments, axis, options)
+    return _run(
+        _exponential, softmax.logsumexp, name, data, segment_ids, num_segments, axis, options
+    )
 
 
 def segment_softmax(
@@ -345,7 +371,9 @@ def _spread(
     divisors = sharded_like(broadcast(counts, shape), jax.typeof(squares)).astype(rows.dtype) - ddof
     has_spread = (divisors > 0) & (squares != 0 if takes_root else True)
     variance = jnp.where(has_spread, squares, zero + 1) / jnp.maximum(divisors, zero + 1)
-    return jnp.where(has_spread, jnp.sqrt(variance) if takes_root else variance, zero).astype(data.dtype)
+    return jnp.where(has_spread, jnp.sqrt(variance) if takes_root else variance, zero).astype(
+        data.dtype
+    )
 
 
 def _locate(call: Call, reduce: str, count: int, axis: int, data: Array, ids: Ids) -> Array:

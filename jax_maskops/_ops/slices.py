@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jax_maskops import _dtypes
 from jax_maskops._ops import inputs
+from jax_maskops._ops.array_types import like_x
 from jax_maskops._ops.call import Address, Call, with_shape
 from jax_maskops._ops.options import Implementation, Mode, Options, resolve
 from jax_maskops._ops.ordered_ids import Ids, Segments, ids_argument, unpacked
@@ -59,6 +60,7 @@ def index_reduce(
     """
     name = inputs.called("index_reduce", x)
     options = resolve(name, mode, implementation, deterministic)
+    include_self = inputs.flag(name, "include_self", include_self)
     return _update(name, x, dim, index, source, reduce, include_self, (), 1, options)
 
 
@@ -98,9 +100,8 @@ def index_fill(
     """
     name = inputs.called("index_fill", x)
     x, dim = inputs.array(name, "x", x), inputs.static_int(name, "dim", dim)
-    run = program(
-        _index_fill, name, resolve(name, mode, implementation), dim, wrap_negative_indices
-    )
+    wrap = inputs.flag(name, "wrap_negative_indices", wrap_negative_indices)
+    run = program(_index_fill, name, resolve(name, mode, implementation), dim, wrap)
     return run(x, ids_argument(name, "index", index), inputs.values(name, "value", value, x.dtype))
 
 
@@ -160,6 +161,7 @@ def _scalar(call: Call, argument: str, value: Array, rank: int) -> Array:
     return with_shape(value, (1,) * rank)
 
 
+@like_x
 def _update_slices(
     call: Call,
     dim: int,
@@ -196,7 +198,7 @@ def _add_wider(address: Address, x: Array, source: Array) -> Array:
     if sharded or not isinstance(surplus, int) or surplus <= 0:
         return address.write(x.astype(source.dtype), source, "sum").astype(x.dtype)
     # A small update must not cost a pass over x, so equal indices share a slot among its slices.
-    with jax.enable_x64(jax.enable_x64.value or index.dtype.itemsize == 8):
+    with _dtypes.allowing(index.dtype):
         ordered = lax.sort(index, axis)
         slots = jnp.searchsorted(ordered.ravel(), index, method="scan_unrolled")
     by_order, by_slot = (Address(address.gather, address.token, [i]) for i in (ordered, slots))
@@ -204,17 +206,19 @@ def _add_wider(address: Address, x: Array, source: Array) -> Array:
     return address.write(x, by_slot.read(totals), "assign")
 
 
+@like_x
 def _index_fill(call: Call, dim: int, wrap: bool, x: Array, index: Ids, value: Array) -> Array:
     cells, address = _address(call, dim, wrap, x, index)
     filled = address.write(cells, _scalar(call, "value", value, cells.ndim), "assign")
     return with_shape(filled, x.shape)
 
 
+@like_x
 def _index_select(call: Call, dim: int, x: Array, index: Ids) -> Array:
     if not x.ndim and math.prod(index.shape) != 1:
         raise ValueError(
             f"{call.name}: index has shape {index.shape}; expected one element, as x is 0-d"
         )
     cells, address = _address(call, dim, False, x, index)
-    selected = address.read(cells)
+    selected = call.read(address, cells)
     return selected if x.ndim else with_shape(selected, ())

@@ -156,12 +156,20 @@ def adds_by_rows(expand: Expand, x: Typed) -> bool:
     return math.prod(x.shape[len(x.shape) - expand.row_rank :]) >= MASKED_ROW
 
 
+def moves_by_lookup(row: Shape) -> bool:
+    """Whether a move between masks looks each row up. Short ones are packed and unpacked."""
+    size = math.prod(row)
+    return isinstance(size, int) and size >= MASKED_ROW
+
+
 def _obstacle(site: Site) -> str | None:
     """What is missing, to follow "has no"."""
     if site.platform == "cuda" and cuda_obstacle():
         return f"kernels for CUDA in this installation: {cuda_obstacle()}"
     if site.platform not in BACKENDS:
         return "kernels for this platform"
+    if any(_dtypes.is_packed(operand.dtype) for operand in site.operands):
+        return "kernels for types narrower than a byte"
     is_static = all(isinstance(size, int) for shape in _shapes_at(site) for size in shape)
     return None if is_static else "kernels for symbolic shapes"
 
@@ -211,18 +219,35 @@ def _scatter_on_cuda(
 def _propagate_on_cuda(
     propagate: Propagate, site: Site, token: Operand, senders: Operand, *others: Operand
 ) -> bool:
-    ids, (result,) = others[-1], site.results
-    if propagate.pooled or ids.shape[-1] > LONG_SUM or must_repeat(propagate, site):
+    ids, result = others[-1], site.results[0]
+    if _has_ordering(result, *others) or ids.shape[-1] > LONG_SUM or must_repeat(propagate, site):
         return True
     is_large = max(_messages(senders, *others), math.prod(result.shape)) > FEW_UPDATES
-    return senders.dtype == np.complex128 or (_dtypes.is_half(senders.dtype) and is_large)
+    if propagate.name == "propagate_reduce":  # its plain form reads the messages more than once
+        return is_large or _dtypes.kind(senders.dtype) == "c"
+    is_half = _dtypes.is_half(senders.dtype)
+    return bool(propagate.pooled) or senders.dtype == np.complex128 or (is_half and is_large)
+
+
+def _has_ordering(receivers: Typed, *operands: Operand) -> bool:
+    """Whether one graph's receivers are a Segments."""
+    *_, ordering, _sender_ids, ids = operands
+    return ordering.size > 0 and math.prod(receivers.shape[: len(ids.shape) - 1]) == 1
+
+
+def _edge_dot_on_cuda(
+    dot: OnEdges, site: Site, token: Operand, nodes: Operand, *others: Operand
+) -> bool:
+    """Unless it sums nothing, and is a product that XLA can fuse."""
+    return _messages(nodes, *others) > math.prod(site.results[0].shape)
 
 
 _ON_CUDA: dict[str, Callable[..., bool]] = {
     # XLA's own code for these moves no more bytes than a kernel, and it fuses.
     **dict.fromkeys(("fill", "count", "gather", "gather_ties"), _never),
     "scatter": _scatter_on_cuda,
-    "propagate": _propagate_on_cuda,
+    **dict.fromkeys(("propagate", "propagate_reduce"), _propagate_on_cuda),
+    "edge_dot": _edge_dot_on_cuda,
 }
 
 

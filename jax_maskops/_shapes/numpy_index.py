@@ -23,6 +23,11 @@ class Shifted(NamedTuple):
 
     length: int
     step: int
+    is_given: bool = False  # by the caller, as in jax.ds, so it may be negative or out of range
+
+    @property
+    def span(self) -> int:
+        return max(abs(self.step) * (self.length - 1) + 1, 0)
 
 
 class Indices(NamedTuple):
@@ -52,7 +57,14 @@ class Plan(NamedTuple):
     index_axes: list[int]  # the axis of the original x that each addresses, for messages
     mask_axis: int | None  # where the mask starts in the view
     selection_axis: int  # where NumPy puts the advanced indices' axes in its result
-    shifted_axes: list[int]  # those of `x_shape` that a Shifted covers
+    advanced_shape: Shape  # of the index arrays, broadcast together
+    shifted_axes: list[tuple[int, int]]  # each Shifted's, in `x_shape` and in the original x
+
+
+def has_lone_mask(items: Sequence[Item]) -> bool:
+    """Whether one mask stands beside only slices and integers, and so needs no coordinates."""
+    arrays = [i for i in items if type(i) is Mask or (type(i) is Indices and i.shape != ())]
+    return len(arrays) == 1 and type(arrays[0]) is Mask and arrays[0].selected is None
 
 
 def _covered(item: Item) -> int:
@@ -131,7 +143,7 @@ def plan(name: str, x: Shape, items: Sequence[Item], wrap: bool) -> Plan:
     x_shape: list[int] = []
     targets: list[Window | None] = []
     indices: list[tuple[Shape, int]] = []
-    shifted_axes: list[int] = []
+    shifted_axes: list[tuple[int, int]] = []
     mask_axis, axis = None, 0
 
     def add_window(item: Slice | Shifted, size: int) -> None:
@@ -150,7 +162,7 @@ def plan(name: str, x: Shape, items: Sequence[Item], wrap: bool) -> Plan:
         if isinstance(item, Indices):
             add_index(item.shape, sizes[0], axis)
         elif isinstance(item, Slice | Shifted):
-            shifted_axes += [len(x_shape)] * isinstance(item, Shifted)
+            shifted_axes += [(len(x_shape), axis)] * isinstance(item, Shifted)
             add_window(item, sizes[0])
         elif isinstance(item, Mask):
             _check_mask(name, item.shape, x, axis)
@@ -175,6 +187,7 @@ def plan(name: str, x: Shape, items: Sequence[Item], wrap: bool) -> Plan:
         [x_axis for _, x_axis in indices],
         mask_axis,
         selection_axis,
+        together,
         shifted_axes,
     )
 

@@ -59,7 +59,7 @@ def dtypes_of(name, reduce=None):
         return NUMBERS[:-2]
     if reduce == "mean" or name == "segment_mean":
         return NUMBERS[1:]
-    computes = reduce or "segment" in name or name.endswith(("add", "dot"))
+    computes = reduce or "segment" in name or name.endswith(("add", "bincount", "dot"))
     return NUMBERS if computes else NUMBERS + FLOAT8
 
 
@@ -120,7 +120,9 @@ class Draw:
         """A case in which at least one vector of ids is a Segments."""
         while True:
             case = self.case(name, reduce)
-            sizes = {at: size for at, size in indexed_sizes(case).items() if case.args[at].ndim == 1}
+            sizes = {
+                at: size for at, size in indexed_sizes(case).items() if case.args[at].ndim == 1
+            }
             if ordered := {at: size for at, size in sizes.items() if self.coin(0.7)}:
                 return dataclasses.replace(case, ordered=ordered)
 
@@ -237,6 +239,31 @@ class Draw:
         values = self.values(self.thinned(full))
         return (x, self.index(shape, sizes[dim], True), values, dim), options
 
+    def take_along_dim(self, _):
+        x, dim, sizes = self.along()
+        full = [2 if size == 1 and self.coin() else size for size in sizes]
+        shape = reference.moved(self.thinned(full, keep_rank=True), dim, self.length(sizes[dim]))
+        return (x, self.index(shape, sizes[dim], True), dim), {}
+
+    def nonzero(self, _):
+        shape = self.shape(0)
+        x = np.where(self.mask(shape), self.values(shape), np.zeros((), self.dtype))
+        size = np.count_nonzero(x != 0) + self.rng.integers(-3 if self.padded else 0, 3)
+        return (x,), {"size": max(int(size), 0)}
+
+    def bincount(self, _):
+        length = self.size()
+        x = self.index((self.length(length),), length)
+        return (x, self.values(x.shape) if self.coin(0.8) else None), {"length": length}
+
+    def repeat_interleave(self, _):
+        x, dim, sizes = self.along()
+        dim, slices = (None, x.size) if self.coin(0.2) else (dim, sizes[dim])
+        repeats = self.index(self.pick([(slices,)] * 3 + [(), (1,)]), 4)
+        total = np.broadcast_to(repeats, slices).clip(0, 3).sum()
+        size = int(total) + self.padded * int(self.rng.integers(-3, 3))
+        return (x, repeats, dim), {"output_size": max(size, 0)}
+
     def slices(self, wraps=False):
         x, dim, sizes = self.along()
         length = self.length(sizes[dim]) if x.ndim else 1
@@ -291,7 +318,9 @@ class Draw:
     def gather_segment_reduce(self, reduce):
         args, kwargs = self.gather_segment_sum(reduce)
         if self.coin():
-            kwargs["fill_value"] = self.values(self.thinned(args[0].shape[1:]) if self.coin() else ())
+            kwargs["fill_value"] = self.values(
+                self.thinned(args[0].shape[1:]) if self.coin() else ()
+            )
         return (*args, reduce), kwargs
 
     def edge_dot(self, _):
@@ -308,7 +337,11 @@ def indexed_sizes(case):
         return {1: others[1]}
     if case.name.startswith("index"):
         return {2: (first.shape or (1,))[others[0]]}
-    return {1: len(first), 3: len(others[1])} if case.name == "edge_dot" else {1: len(first), 2: others[2]}
+    return (
+        {1: len(first), 3: len(others[1])}
+        if case.name == "edge_dot"
+        else {1: len(first), 2: others[2]}
+    )
 
 
 NOT_OPERATIONS = ("options", "checked", "CheckError", "Segments")

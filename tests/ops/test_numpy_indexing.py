@@ -4,77 +4,14 @@ import jax
 import numpy as np
 import pytest
 import reference
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from index_expressions import ANY, MASKS, ONE_MASK, ROUTES, expressions, operands, seeded_examples
 from op_cases import assert_equals, assert_matches, both_routes, raises_at_run_time
 
 import jax_maskops as mo
 
 METHODS = {"set": "assign", "add": "sum", "multiply": "prod", "min": "amin", "max": "amax"}
-
-
-def seeded_examples(count):
-    return settings(
-        max_examples=count,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-
-
-@st.composite
-def expressions(draw, kinds):
-    """A generator for the data, x's shape, and an index with one item of each of some kinds."""
-    rng = np.random.default_rng(draw(st.integers(0, 1 << 16)))
-    sizes, bounds = st.sampled_from([3, 2, 4, 1, 3, 2, 5, 0]), st.none() | st.integers(-6, 6)
-    together = draw(st.lists(st.sampled_from([3, 2, 1]), min_size=1, max_size=2))
-    shape, items = [], []
-    for kind in draw(kinds):
-        covered = {"new": 0, "mask": draw(st.integers(0, 2)), "rest": draw(st.integers(0, 2))}
-        axes = [draw(sizes) for _ in range(covered.get(kind, 1))]
-        if kind in ("int", "array"):
-            axes = [axes[0] or 1]
-            own = [size if rng.random() < 0.7 else 1 for size in together][
-                rng.integers(len(together)) :
-            ]
-            array = rng.integers(-axes[0], axes[0], own, np.int32)
-            items.append(array if kind == "array" else int(array.flat[0]))
-        elif kind == "mask":
-            items.append(np.asarray(rng.random(axes) < 0.6))
-        elif kind == "slice":
-            step = draw(st.sampled_from([None, -1, 2, -2, 3]))
-            items.append(slice(*(draw(bounds) if rng.random() < 0.4 else None for _ in "ab"), step))
-        else:
-            items.append(None if kind == "new" else ... if ... not in map(_plain, items) else None)
-            axes = axes if items[-1] is ... else []
-        shape += axes
-    shape += draw(st.lists(sizes, max_size=1))
-    assume(np.prod(shape) <= 400)
-    try:
-        np.empty(shape)[tuple(items)]
-    except IndexError:  # a mask's count need not broadcast with the arrays
-        assume(False)
-    return rng, tuple(shape), tuple(items)
-
-
-def _plain(item):
-    return None if isinstance(item, np.ndarray) else item
-
-
-BASIC = ["slice", "int", "new", "rest"]
-ANY = st.lists(st.sampled_from(["array", "slice", "array", "mask", *BASIC]), min_size=1, max_size=5)
-ONE_MASK = st.lists(st.sampled_from(BASIC), max_size=4).flatmap(
-    lambda k: st.permutations([*k, "mask"])
-)
-ROUTES = st.sampled_from([{"implementation": name} for name in ("ffi", "xla", None)])
-
-
-def operands(rng, shape, index):
-    """x, and values that broadcast to the selection."""
-    x = rng.normal(size=shape)
-    selection = [1 if rng.random() < 0.25 else size for size in np.shape(x[index])]
-    return x, np.asarray(rng.normal(size=selection[rng.choice([0, 0, 0, 1, 9]) :]))
 
 
 def check(expression, method, route, traced):
@@ -83,7 +20,9 @@ def check(expression, method, route, traced):
     x, values = operands(rng, shape, index)
     arguments = {at: item for at, item in enumerate(index) if traced(item)}
     masks = [item for item in arguments.values() if np.asarray(item).dtype == bool]
-    size = int(masks[0].sum()) if masks else None
+    advanced = [np.shape(i) for i in index if isinstance(i, np.ndarray) and i.dtype != bool]
+    is_open = masks and all(shape[-1:] in ((), (1,)) for shape in advanced)
+    size = np.broadcast_shapes(*((int(mask.sum()),) for mask in masks))[0] if is_open else None
     weights = rng.normal(size=x.shape), rng.normal(size=np.shape(x[index]))
 
     def ours(x, values, arguments):
@@ -132,6 +71,12 @@ def test_traced_indices_with_gradients(expression, method, route):
 @seeded_examples(70)
 @given(expressions(ONE_MASK), st.sampled_from(list(METHODS)), ROUTES)
 def test_traced_mask_with_gradients(expression, method, route):
+    check(expression, method, route, lambda item: np.asarray(item).dtype.kind in "ib")
+
+
+@seeded_examples(70)
+@given(expressions(MASKS), st.sampled_from(list(METHODS)), ROUTES)
+def test_traced_masks_beside_other_arrays(expression, method, route):
     check(expression, method, route, lambda item: np.asarray(item).dtype.kind in "ib")
 
 

@@ -20,6 +20,13 @@ def in_torch(case):
         kwargs = {}
     if case.name == "masked_fill" and args[2].ndim:  # torch takes only a scalar
         return torch.where(args[1], args[2], args[0])
+    if case.name == "bincount":
+        counts = torch.bincount(*args, minlength=kwargs["length"])
+        return counts.to(torch.int32 if args[1] is None else args[1].dtype)
+    if case.name == "nonzero":
+        return torch.nonzero(*args).int()
+    if case.name == "take_along_dim":  # torch takes no negative index
+        args[1] = args[1] % args[0].shape[args[2]]
     return getattr(torch.Tensor, case.name)(*args, **kwargs)
 
 
@@ -33,6 +40,6 @@ def test_same_values_as_torch(name, reduce, dtype):
     draw = Draw(seeded(name, reduce, dtype), dtype, index_dtypes=["int64"])
     for _ in range(2):
         case = draw.case(name, reduce)
-        if name == "masked_select":
+        if name in ("masked_select", "nonzero"):
             case.kwargs.clear()
         assert_matches(case.run(), in_torch(case).numpy(), str(case))

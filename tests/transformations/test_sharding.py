@@ -82,7 +82,7 @@ def test_drop_communicates_nothing_along_batch_and_features(case, kind):
     summed = has_sums_across(case, "bf")
     assert operations(compiled) == ({"all-reduce"} if summed else set())
     if forced or kind == AUTO:
-        assert bool(kernels(compiled.as_text())) == bool(forced)
+        assert bool(kernels(compiled.as_text())) == bool(forced and case.has_kernels)
 
 
 @either_type
@@ -114,7 +114,7 @@ def test_an_embedding_merge_with_its_mask_expanded_as_in_torch(kind, split):
 def combines_updates(case):
     """Overwrites depend on the updates' order, and a product's gradient sorts them."""
     ordered = ("scatter", "index_copy", "index_fill", "put_along_axis")
-    products = ("prod", "multiply", "set")
+    products = ("prod", "multiply", "divide", "set")
     scatters = "e" in "".join(case.axes)
     return scatters and case.function not in ordered and not case.name.endswith(products)
 
@@ -181,7 +181,7 @@ def test_shard_map_runs_the_kernels_on_each_shard(case, mode, check_vma):
     split = independent(case)
     function = per_shard(case, split, check_vma=check_vma)(case.bound(mode, "ffi"))
     compiled = run_sharded(case, square_mesh(AUTO), split, mode, function)
-    assert kernels(compiled.as_text())
+    assert kernels(compiled.as_text()) or not case.has_kernels
     assert operations(compiled) <= {"all-reduce"}
     if len(split) == 2 and not has_sums_across(case, "bf"):
         assert collectives(compiled) == [SCALAR_REDUCTION] * (mode == "raise" and case.checks)

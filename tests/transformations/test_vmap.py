@@ -55,7 +55,8 @@ def test_every_subset_of_arguments_takes_the_same_kernel_calls(case):
 
     lowered = jax.jit(all_subsets).lower(stacked)
     single = kernels(jax.jit(function).lower(*case.arguments()).as_text())
-    if case.name not in ("at-mask-get", "at-mask-add"):  # these read a shared x by coordinates
+    reads_shared_x_by_coordinates = case.name in ("at-mask-get", "at-mask-add", "at-move-set")
+    if not reads_shared_x_by_coordinates:
         assert single and kernels(lowered.as_text()) == single * len(stacked)
     assert "while" not in lowered.as_text()
     assert_close(lowered.compile()(stacked), [one_by_one(case, some)[0] for some in problems])

@@ -34,6 +34,7 @@ class Case:
     selected: int = K  # the cells that a mask selects
     counts_along: str = ""  # batch or feature axes that a running count crosses
     checks: bool = True
+    has_kernels: bool = True
     sums_along: str = ""  # those that the result is a sum over
 
     @property
@@ -58,7 +59,7 @@ class Case:
 
     @property
     def differentiable(self):
-        return "_arg" not in self.name
+        return "_arg" not in self.name and self.name != "nonzero"
 
     def arguments(self, mode="raise", seed=0, dtype=np.float32):
         """With duplicates and a zero. Those for "drop" have a bad index, or select too much."""
@@ -123,6 +124,15 @@ def _at(method):
     return lambda x, i, values, **options: getattr(mo.at(x)[:, i], method)(values, **options)
 
 
+def _nonzero(x, mask, **options):
+    x = mo.masked_fill(x, ~mask, 0, implementation="xla")
+    return mo.nonzero(x, size=K, as_tuple=True, **options)[1].astype(np.int32)
+
+
+def _repeated(x, mask, **options):
+    return mo.repeat_interleave(x, 2 * mask.astype(np.int32), 1, output_size=2 * K, **options)
+
+
 def _weighted(data, senders, receivers, weights, **options):
     return mo.gather_segment_sum(data, senders, receivers, N, weights=weights, **options)
 
@@ -139,7 +149,9 @@ def _ordered(call, *positions):
     """The call with a Segments in place of the ids at these positions."""
 
     def with_segments(*arrays, **options):
-        given = [mo.Segments(a, N, **options) if at in positions else a for at, a in enumerate(arrays)]
+        given = [
+            mo.Segments(a, N, **options) if at in positions else a for at, a in enumerate(arrays)
+        ]
         return call(*given, **options)
 
     return with_segments
@@ -233,6 +245,47 @@ FUNCTIONAL = [
         lambda x, mask, **options: mo.at(x)[mask].get(K, fill_value=3, **options),
         counts_along="b",
     ),
+    Case("at-subtract", "bnf #e bef -> bnf", _at("subtract"), linear=True),
+    Case(
+        "at-divide",
+        "bnf #e bef -> bnf",
+        lambda x, i, v, **options: mo.at(x)[:, i].divide(v + 3, **options),
+    ),
+    Case(
+        "at-mask-apply",
+        "bnf ?n -> bnf",
+        lambda x, mask, **options: mo.at(x)[:, mask].apply(jax.lax.sin, **options),
+        checks=False,
+    ),
+    Case(
+        "at-window-add",
+        "bnf #1 b1f -> bnf",
+        lambda x, i, v, **options: mo.at(x)[:, jax.ds(i[0], 1)].add(v, **options),
+        linear=True,
+        has_kernels=False,
+    ),
+    Case("at-count-set", "bnf ?n bef -> bnf", functools.partial(_at("set"), count=K), linear=True),
+    Case(
+        "at-move-set",
+        "bnf ?n bef ?e -> bnf",
+        lambda x, mask, v, real, **options: mo.at(x)[:, mask].set(mo.at(v)[:, real], **options),
+        linear=True,
+    ),
+    Case(
+        "at-mixture-add",
+        "bnnf ?n bkf -> bnnf",
+        lambda x, mask, v, **options: mo.at(x)[:, mask, np.array([2])].add(v, count=K, **options),
+        linear=True,
+    ),
+    Case(
+        "take_along_dim",
+        "bnf #1ef -> bef",
+        functools.partial(mo.take_along_dim, dim=1),
+        linear=True,
+    ),
+    Case("nonzero", "bn ?bn -> k", _nonzero, counts_along="b"),
+    Case("bincount", "e #e -> n", lambda w, x, **o: mo.bincount(x, w, length=N, **o), linear=True),
+    Case("repeat_interleave", "bnf ?n -> bef", _repeated, linear=True),
     _segments(mo.segment_sum, linear=True),
     _segments(mo.segment_mean),
     _segments(mo.segment_prod),
@@ -261,9 +314,17 @@ FUNCTIONAL = [
     Case("edge_dot", "nbf #e nbf #e -> eb", mo.edge_dot, sums_along="f"),
     _segments(mo.segment_var),
     _segments(mo.segment_std),
-    Case("segment_mean-axis", "bef #e -> bnf", functools.partial(mo.segment_mean, num_segments=N, axis=1)),
+    Case(
+        "segment_mean-axis",
+        "bef #e -> bnf",
+        functools.partial(mo.segment_mean, num_segments=N, axis=1),
+    ),
     Case("Segments-sum", "ebf #e -> nbf", _ordered(mo.segment_sum, 1), linear=True),
-    Case("Segments-max", "ebf #e -> nbf", _ordered(functools.partial(mo.segment_max, fill_value=0), 1)),
+    Case(
+        "Segments-max",
+        "ebf #e -> nbf",
+        _ordered(functools.partial(mo.segment_max, fill_value=0), 1),
+    ),
     Case(
         "Segments-select",
         "nbf #e -> ebf",
@@ -280,7 +341,9 @@ CASES = FUNCTIONAL + IN_PLACE
 def raises_bad_input():
     """JAX reports a kernel's error as a ValueError from a cached call."""
     errors = (jax.errors.JaxRuntimeError, ValueError)
-    return pytest.raises(errors, match=r"out of range|too short|too small|cannot assign")
+    return pytest.raises(
+        errors, match=r"out of range|too short|too small|cannot assign|differs|add up to"
+    )
 
 
 def named(*names):

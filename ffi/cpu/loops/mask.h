@@ -106,9 +106,35 @@ int64_t compress(Stream x_stream, const uint8_t* mask, int64_t n, char* result, 
   return used;
 }
 
+template <class T>
+int64_t list(int64_t first, const uint8_t* mask, int64_t n, char* result, int64_t room) {
+  constexpr int kFew = 8;  // are written without a branch, whether or not there are so many
+  T* packed = reinterpret_cast<T*>(result);
+  int64_t used = 0;
+  for (int64_t i = 0; i < n && used < room; i += kGroup) {
+    uint64_t bits = group_bits(mask + i, n - i);
+    const T base = T(first + i);
+    if (const int count = __builtin_popcountll(bits); count <= kFew && room - used >= kFew) {
+      for (int k = 0; k < kFew; ++k, bits &= bits - 1) {
+        packed[used + k] = base + __builtin_ctzll(bits | uint64_t{1} << 63);
+      }
+      used += count;
+    } else {
+      T cells[kGroup];
+      for (int k = 0; k < kGroup; ++k) cells[k] = base + k;
+      used += compress<T>({reinterpret_cast<char*>(cells), false}, mask + i,
+                          n - i < kGroup ? n - i : kGroup, result + used * sizeof(T), room - used);
+    }
+  }
+  return used;
+}
+
 inline MaskLoops mask_loops(int64_t item) {
-  return visit_width(item,
-                     []<class T>(Tag<T>) { return MaskLoops{fill<T>, expand<T>, compress<T>}; });
+  return visit_width(item, []<class T>(Tag<T>) {
+    MaskLoops loops = {fill<T>, expand<T>, compress<T>};
+    if constexpr (sizeof(T) == 4 || sizeof(T) == 8) loops.list = list<T>;
+    return loops;
+  });
 }
 
 }  // namespace maskops::cpu::MASKOPS_LEVEL

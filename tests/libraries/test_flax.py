@@ -35,3 +35,23 @@ def test_a_flax_model_skips_a_bad_batch_and_trains_on():
             skipped.append(step)
     assert skipped == [2] and optimizer.step[...] == 3
     assert model.table[...][:, 0].tolist() == [0.875, 0.875, 0, 0, 0]
+
+
+def test_variables_stand_for_their_arrays():
+    class Model(nnx.Module):
+        def __init__(self):
+            self.table = nnx.Param(jnp.arange(6.0).reshape(3, 2))
+            self.extra = nnx.Param(jnp.ones((2, 2)))
+            self.ids = nnx.Variable(jnp.array([2, 2]))
+            self.mask = nnx.Variable(jnp.array([True, False, True]))
+
+        def __call__(self):
+            merged = mo.at(self.table)[self.mask].set(self.extra)
+            rows = mo.at(self.table)[self.ids].get() + mo.index_select(self.table, 0, self.ids)
+            return merged.sum() + rows.sum() + mo.segment_sum(self.extra, self.ids, 3).sum()
+
+    for run in (nnx.value_and_grad(Model.__call__), nnx.jit(nnx.value_and_grad(Model.__call__))):
+        loss, gradients = run(Model())
+        assert loss == 9 + 36 + 4
+        assert gradients["table"][...].tolist() == [[0, 0], [1, 1], [4, 4]]
+        assert gradients["extra"][...].tolist() == [[2, 2], [2, 2]]
