@@ -76,10 +76,14 @@ def prepare(workload: Workload) -> dict[str, Runner]:
     calls = {"ours": ours("raise"), "drop": ours("drop")}
     if workload.name.startswith("program"):
         calls["checked"] = mo.checked(ours("raise"))
+    given = dict.fromkeys(calls, interfaces.our_arrays(problem, arrays))
     for number, function in enumerate(problem.plain[:2]):
         for way, flags in enumerate(_DETERMINISTIC_XLA if workload.deterministic else [None]):
             calls[f"plain {number} {way}"] = jitted(function, compiler_options=flags)
-    runners = {key: _runner(call, arrays, interface == "donated") for key, call in calls.items()}
+    runners = {
+        key: _runner(call, given.get(key, arrays), interface == "donated")
+        for key, call in calls.items()
+    }
 
     found = {}
     for key, runner in runners.items():

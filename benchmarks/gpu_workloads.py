@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import data, problems, programs
+from benchmarks import data, lengths, problems, programs
 from benchmarks.data import Rng
 from benchmarks.problems import Problem
 
@@ -75,11 +75,35 @@ def _messages(
     return dataclasses.replace(problems.messages(features, weights, *ends), torch=None)
 
 
+def _neighbour_max(rng: Rng, nodes: int, edges: int, width: int) -> Problem:
+    ends = (data.indices(rng, (edges,), nodes) for _ in range(2))
+    return problems.neighbour_max(data.values(rng, (nodes, width)), *ends)
+
+
+def _edge_dot(rng: Rng, nodes: int, edges: int, width: int) -> Problem:
+    a, b = (
+        (data.values(rng, (nodes, width)), data.indices(rng, (edges,), nodes)) for _ in range(2)
+    )
+    return problems.edge_dot(*a, *b)
+
+
+def _with_segments(rng: Rng, count: int, build: Callable, *shape: Any) -> Problem:
+    """Every vector of ids is a Segments for us."""
+    problem = build(rng, *shape)
+    ids = [at for at, array in enumerate(problem.arrays) if array.dtype.kind == "i"]
+    return dataclasses.replace(problem, ordered=dict.fromkeys(ids, count))
+
+
+def _nonzero(rng: Rng, n: int) -> Problem:
+    return lengths.nonzero(data.mask(rng, (n,)))
+
+
 def workloads() -> list[Workload]:
     def case(name: str, interface: str, build: Callable, *shape: Any, fixed: bool = False) -> Any:
         return Workload(name, interface, functools.partial(_built, build, shape), fixed)
 
     rows, zipf = (M, 64), ((65_536, 1024), 32 * K, "zipf")
+    graph, ordered = (170 * K, 1200 * K, 128), (_with_segments, 170 * K)
     network, large = programs.graphs.graph_network, (3, 170 * K, 1200 * K, 128)
     return [
         case("masked_scatter, 32M", "jit", _expand, 32 * M),
@@ -88,6 +112,7 @@ def workloads() -> list[Workload]:
         case("masked_scatter, 1M", "jit", _expand, M),
         case("masked_select, 32M", "jit", _compress, 32 * M),
         case("masked_select, 1M", "jit", _compress, M),
+        case("nonzero, 32M", "jit", _nonzero, 32 * M),
         case("embedding merge, [8,2048,2560] bf16", "jit", _merge),
         case("scatter_add, 16M into 1M", "jit", _scalars, 16 * M, M),
         case("scatter_add, sorted", "jit", _scalars, 16 * M, M, "sorted"),
@@ -125,6 +150,15 @@ def workloads() -> list[Workload]:
         case("gather_segment_sum, sorted", "jit", _messages, 170 * K, 1200 * K, 128, "sorted"),
         case("gather_segment_sum with gradient", "grad", _messages, 170 * K, 1200 * K, 128),
         case("gather_segment_sum, 200k x 64", "jit", _messages, 20 * K, 200 * K, 64),
+        case("neighbour max, 1.2M x 128", "jit", _neighbour_max, *graph),
+        case("neighbour max with gradient", "grad", _neighbour_max, *graph),
+        case("edge_dot, 1.2M x 128", "jit", _edge_dot, *graph),
+        case("Segments: gather_segment_sum", "jit", *ordered, _messages, *graph),
+        case("Segments: the same with gradient", "grad", *ordered, _messages, *graph),
+        case("Segments: neighbour max", "jit", *ordered, _neighbour_max, *graph),
+        case("Segments: row sum, 1M x 64", "jit", *ordered, _rows, "sum", rows, 170 * K),
+        case("Segments: scalar sum, 4M", "jit", *ordered, _rows, "sum", (4 * M,), 170 * K),
+        case("Segments: 20k x 64", "jit", _with_segments, 2 * K, _messages, 2 * K, 20 * K, 64),
         case(
             "deterministic row sum, 200k x 64",
             "jit",

@@ -61,14 +61,19 @@ def compiled(function: Function, interface: str, **options: Any) -> Any:
     return jax.jit(_transformed(function, interface), donate_argnums=donated, **options)
 
 
+def our_arrays(problem: Problem, arrays: list[jax.Array]) -> list[Any]:
+    """With the ids that are ordered beforehand as Segments."""
+    given: list[Any] = list(arrays)
+    for at, count in problem.ordered.items():
+        given[at] = mo.Segments(arrays[at], count)
+    return given
+
+
 def our_runner(problem: Problem, interface: str, arrays: list[jax.Array], mode: str) -> Runner:
     if interface == "ref":
         return _ref_runner(functools.partial(problem.ours, mode=mode, mo=ON_REFS), arrays)
     function = problem.ours if mode == "raise" else functools.partial(problem.ours, mode=mode)
-    given: list[Any] = list(arrays)
-    for at, count in problem.ordered.items():
-        given[at] = mo.Segments(arrays[at], count)
-    return jax_runner(function, interface, given)
+    return jax_runner(function, interface, our_arrays(problem, arrays))
 
 
 def _ref_runner(update: Function, arrays: list[jax.Array]) -> Runner:

@@ -45,6 +45,11 @@ CASES: dict[str, Callable] = {
     "gather_segment_sum": lambda x, mask, ids, **o: mo.gather_segment_sum(
         x, ids[::-1], ids, SEGMENTS, weights=x[:, 0], **o
     ),
+    "gather_segment_reduce": lambda x, mask, ids, **o: mo.gather_segment_reduce(
+        x, ids[::-1], mo.Segments(ids, SEGMENTS, **o), reduce="amax", weights=x[:, 0], **o
+    ),
+    "Segments": lambda x, mask, ids, **o: mo.segment_mean(x, mo.Segments(ids, SEGMENTS, **o), **o),
+    "nonzero": lambda x, mask, ids, **o: x[:, :2] * mo.nonzero(mask[:, :1], size=len(x), **o),
 }
 
 

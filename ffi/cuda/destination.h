@@ -49,14 +49,4 @@ struct Destination {
   Offsets offsets;
 };
 
-// Only rows of 16-bit and 32-bit floats get kernels of their own that move whole packs.
-template <class T, class Visit>
-void visit_row_pack(bool widest, Visit visit) {
-  if constexpr (kIsHalf<T> || std::is_same_v<T, float>) {
-    visit_pack<T>(widest, visit);
-  } else {
-    visit(Tag<Pack<T, 1>>{});
-  }
-}
-
 }  // namespace maskops::cuda

@@ -23,9 +23,9 @@ inline constexpr int kBlock = 256;  // threads in every block
 // Throws std::runtime_error unless the status is a success.
 void succeed(cudaError_t status, const char* action);
 
-// A call of `order` (partition.h) on a kernel's last operands, whose results follow them.
+// A call of `order` (partition.h) on some of a kernel's operands. Its results follow them all.
 struct Sort {
-  size_t indices;                // how many operands it reads
+  size_t first, indices;         // the first operand that it reads, and how many
   std::array<int64_t, 3> sizes;  // of its results
   bool wide;                     // they are int64, not int32
   std::map<std::string, std::vector<int64_t>> attributes;

@@ -54,6 +54,16 @@ void visit_pack(bool widest, Visit visit) {
   widest ? visit(Tag<Pack<T, kLanes<T>>>{}) : visit(Tag<Pack<T, 1>>{});
 }
 
+// Only rows of 16-bit and 32-bit floats get kernels of their own that move whole packs.
+template <class T, class Visit>
+void visit_row_pack(bool widest, Visit visit) {
+  if constexpr (kIsHalf<T> || std::is_same_v<T, float>) {
+    visit_pack<T>(widest, visit);
+  } else {
+    visit(Tag<Pack<T, 1>>{});
+  }
+}
+
 // The largest power of two, up to kWidest, that divides every address and byte count.
 template <class... Bytes>
 int64_t alignment_of(Bytes... bytes) {

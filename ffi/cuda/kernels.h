@@ -17,6 +17,7 @@ void gather(const Call& call, Device& device);
 void gather_ties(const Call& call, Device& device);
 void other_factors(const Call& call, Device& device);
 void propagate(const Call& call, Device& device);
+void propagate_reduce(const Call& call, Device& device);
 void edge_dot(const Call& call, Device& device);
 
 // These read only indices, so XLA shares them between calls. Their own files describe them.

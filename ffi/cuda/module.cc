@@ -48,8 +48,8 @@ void add(nb::module_& module, const char* name) {
       nb::cpp_function([](Buffers operands, Buffers results, Attributes attributes) -> nb::tuple {
         const auto [workspace, sort] = rehearse(kKernel, operands, results, attributes);
         if (!sort) return nb::make_tuple(workspace, nb::none());
-        return nb::make_tuple(
-            workspace, nb::make_tuple(sort->indices, sort->sizes, sort->wide, sort->attributes));
+        return nb::make_tuple(workspace, nb::make_tuple(sort->first, sort->indices, sort->sizes,
+                                                        sort->wide, sort->attributes));
       });
 }
 
@@ -69,10 +69,12 @@ NB_MODULE(_cuda, module) {
   add<expand>(module, "expand");
   add<compress>(module, "compress");
   add<scatter>(module, "scatter");
+  add<scatter>(module, "ordered_scatter");
   add<gather>(module, "gather");
   add<gather_ties>(module, "gather_ties");
   add<other_factors>(module, "other_factors");
   add<propagate>(module, "propagate");
+  add<propagate_reduce>(module, "propagate_reduce");
   add<edge_dot>(module, "edge_dot");
   add<order>(module, "order");
   add<superseded>(module, "superseded");

@@ -7,6 +7,7 @@
 namespace maskops::cuda {
 namespace {
 
+constexpr size_t kFirstIndexOperand = 2;
 constexpr int64_t kRun = 1 << kLevelBits;
 
 template <class T>
@@ -35,7 +36,7 @@ MASKOPS_KERNEL sweep(T* out, Grid grid, MASKOPS_CONSTANT Products<T> tree) {
       for (int64_t at = first; at >= begin && at < end; at += step) {
         if (sorted.keys[at] != cell) product = Prod<T>::identity();
         cell = sorted.keys[at];
-        const int64_t row = tree.leaves.locate(sorted.order[at]);
+        const int64_t row = tree.leaves.locate(sorted.entry_at(at));
         const int64_t offset = row + column * tree.leaves.step;
         out[offset] = cell == sorted.cells ? T{} : backwards ? out[offset] * product : product;
         product = product * tree.leaves.load(row, column).lanes[0];
@@ -51,7 +52,7 @@ void other_factors(const Call& call, Device& device) {
   if (p.out.size == 0) return;
   if (p.indexed.reach() == 0) return device.set_bytes(p.out.data, 0, p.out.size * p.out.item);
   const Rows rows(p.indexed);
-  const Partition partition(Cells(rows.entries, false), device);
+  const Partition partition(Cells(rows.entries, false), kFirstIndexOperand, device);
   const Offsets sources(rows.entries.space, Indexed::kSource, device);
   const Grid grid(ceil_div(partition.entries, kRun), rows.width);
   visit_inexact(p.out.dtype, [&]<class T>(Tag<T>) {

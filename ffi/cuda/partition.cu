@@ -75,13 +75,25 @@ Partition::Partition(const Indexed& numbered, int64_t cells)
       longest(numbered.most_duplicates()),
       by_cell(cells <= kSparse * entries) {}
 
-Partition::Partition(const Cells& numbering, Device& device)
+Partition::Partition(const Cells& numbering, size_t first_index_operand, Device& device)
     : Partition(numbering.numbered, numbering.offsets.count()) {
   auto attributes = attributes_of(numbering.numbered);
   attributes["cells"] = {cells};
-  const auto arrays =
-      device.sorted({numbering.numbered.indices.size(), sizes(), is_wide(), std::move(attributes)});
+  const auto arrays = device.sorted({first_index_operand, numbering.numbered.indices.size(),
+                                     sizes(), is_wide(), std::move(attributes)});
   if (!device.rehearses()) take(arrays);
+}
+
+Partition::Partition(const Ordering& ordering)
+    : entries(ordering.entries),
+      cells(ordering.segments),
+      longest(entries),
+      by_cell(cells <= kSparse * entries) {
+  if (!ordering.array.data) return;  // a rehearsal
+  const bool wide = ordering.array.item == 8;
+  keys = {ordering.array.at(ordering.keys()), wide};
+  order = {ordering.array.at(ordering.order()), wide};
+  starts = {ordering.array.at(ordering.starts()), wide};
 }
 
 std::array<int64_t, 3> Partition::sizes() const {

@@ -15,7 +15,8 @@ void scatter(const Call& call, Device& device) {
   if (p.out.size == 0) return;
   if (p.indexed.space.count() == 0) return start_from_x(p, device);
   if (p.reduce == Reduce::kAssign) return scatter_assign(p, device);
-  if (!scatter_atomic(p, call.flag("deterministic"), device)) scatter_sorted(p, device);
+  if (p.ordering || !scatter_atomic(p, call.flag("deterministic"), device))
+    scatter_sorted(p, device);
 }
 
 }  // namespace maskops::cuda

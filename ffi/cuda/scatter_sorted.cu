@@ -6,6 +6,8 @@
 namespace maskops::cuda {
 namespace {
 
+constexpr size_t kFirstIndexOperand = 3;
+
 // Reductions share kernels where one functor can stand for another: integers are widened, a
 // sum in f64 is a mean that does not divide, and a float extremum counts ties that nobody reads.
 template <class T>
@@ -29,7 +31,8 @@ template <class R>
 void reduce_sorted(const ScatterProblem& p, Device& device) {
   const Rows rows(p.indexed);
   const Cells numbering(rows.entries, false);
-  const Partition partition(numbering, device);
+  const Partition partition =
+      p.ordering ? Partition(p.ordering) : Partition(numbering, kFirstIndexOperand, device);
   const Offsets sources(rows.entries.space, Indexed::kSource, device);
   const Offsets offsets(numbering.offsets, 0, device);
 

@@ -1,16 +1,21 @@
 // Reduces any stretch of a segment, in order, in time that grows with the logarithm of its length.
 //
 // A node of level k covers an aligned run of 32^k sorted positions. Those that lie inside one
-// segment are reduced beforehand, in parallel and level by level; a stretch is then a few entries
-// and nodes. The grouping follows from the positions alone, so every run gives the same bits.
+// segment are reduced beforehand, in parallel and two levels at a time; a stretch is then a few
+// entries and nodes. The grouping follows from the positions alone, so every run gives the same
+// bits.
 #pragma once
+
+#include <bit>
 
 #include "cuda/partition.h"
 #include "cuda/sources.h"
 
 namespace maskops::cuda {
 
-inline constexpr int kLevelBits = 5, kMostLevels = 7;
+inline constexpr int kLevelBits = 5, kMostLevels = 8;
+// The longest stretches of entries, and of nodes, that cost less to go through than a launch saves.
+inline constexpr int64_t kMostSerialEntries = 64, kMostSerialNodes = 256;
 
 template <class R, class Leaves>
 struct Tree {
@@ -48,7 +53,8 @@ struct Tree {
         typename Leaves::Loaded loaded[kInFlight];
         // Past the end the last entry is read again, which is cheaper than a branch.
 #pragma unroll
-        for (int k = 0; k < kInFlight; ++k) entries[k] = partition.order[smaller(at + k, stop - 1)];
+        for (int k = 0; k < kInFlight; ++k)
+          entries[k] = partition.entry_at(smaller(at + k, stop - 1));
 #pragma unroll
         for (int k = 0; k < kInFlight; ++k) located[k] = leaves.locate(entries[k]);
 #pragma unroll
@@ -59,6 +65,7 @@ struct Tree {
 #pragma unroll
         for (int k = 0; k < kInFlight; ++k) {
           if (at + k >= stop) break;
+          if (!leaves.present(located[k])) continue;
 #pragma unroll
           for (int lane = 0; lane < kSize; ++lane) {
             add(lane, convert_leaf(leaves.value(loaded[k], lane)), at + k == begin);
@@ -96,20 +103,53 @@ struct Tree {
   Accs* nodes[kMostLevels] = {};
 };
 
-// Builds one level of nodes, or with level 0 calls finish(segment, pack, accs) for every slot. One
-// kernel does both, which halves the code to compile.
+// The work of one launch: the segments, or nodes of one level and of the next.
+struct Stage {
+  // A thread for each pack of each slot.
+  Stage(int64_t slots, int64_t packs)
+      : level(0), rows(slots), grid(slots, packs), blocks(ceil_div(grid.points, kBlock)) {}
+  // A block takes a slab of the packs of enough nodes to make up whole ones of the next level.
+  Stage(int level, int64_t nodes, int64_t packs)
+      : level(level),
+        slab(int(std::min<uint64_t>(std::bit_ceil(uint64_t(packs)), kBlock >> kLevelBits))),
+        rows(nodes),
+        grid(ceil_div(nodes, kBlock / slab), ceil_div(packs, slab)),
+        blocks(grid.points) {}
+
+  // This thread's row and pack, `up` levels above the first. Either may be past the last.
+  MASKOPS_DEVICE Grid::Place place(int64_t block, int up) const {
+    if (level == 0) return grid(block * kBlock + threadIdx.x);
+    const auto [group, column] = grid(block);
+    const int own = threadIdx.x / slab, count = kBlock / slab >> kLevelBits * up;
+    return {own < count ? group * count + own : rows, column * slab + threadIdx.x % slab};
+  }
+
+  int level, slab = 0;
+  int64_t rows;
+  Grid grid;
+  int64_t blocks;
+};
+
+// Builds nodes, or at level 0 calls finish(segment, pack, accs) for every slot. One kernel does
+// both, which halves the code to compile.
 template <class Reducer, class Finish>
-MASKOPS_KERNEL reduce_level(int level, Grid grid, MASKOPS_CONSTANT Reducer tree,
+MASKOPS_KERNEL reduce_stage(Stage stage, MASKOPS_CONSTANT Reducer tree,
                             MASKOPS_CONSTANT Finish finish) {
-  for (int64_t point : thread_share(grid.points)) {
-    const auto [row, pack] = grid(point);
-    const Segment segment = level > 0 ? tree.node_at(level, row) : tree.partition.segment(row);
-    const auto accs =
-        tree.reduce(segment.begin, segment.end, pack, level > 0 ? level - 1 : tree.levels);
-    if (level == 0) {
-      finish(segment, pack, accs);
-    } else if (segment.end > segment.begin) {
-      tree.nodes[level - 1][point] = accs;
+  for (int64_t block : block_share(stage.blocks)) {
+#pragma unroll 1
+    for (int up = 0; up <= (stage.level > 0); ++up) {
+      if (up > 0) __syncthreads();
+      const int level = stage.level + up;
+      const auto [row, pack] = stage.place(block, up);
+      if (row >= stage.rows >> kLevelBits * up || pack >= tree.packs) continue;
+      const Segment segment = level > 0 ? tree.node_at(level, row) : tree.partition.segment(row);
+      const auto accs =
+          tree.reduce(segment.begin, segment.end, pack, level > 0 ? level - 1 : tree.levels);
+      if (level == 0) {
+        finish(segment, pack, accs);
+      } else if (segment.end > segment.begin) {
+        tree.nodes[level - 1][row * tree.packs + pack] = accs;
+      }
     }
   }
 }
@@ -120,11 +160,14 @@ Tree<R, Leaves> grow_tree(const Partition& partition, const Leaves& leaves, int6
                           const Finish& finish, Device& device) {
   using Reducer = Tree<R, Leaves>;
   Reducer tree = {partition, leaves, packs};
-  while (tree.levels < kMostLevels && 2 * Reducer::span(tree.levels + 1) <= partition.longest) {
-    const int level = ++tree.levels;
-    const Grid grid(partition.entries / Reducer::span(level), packs);
-    tree.nodes[level - 1] = device.reserve<typename Reducer::Accs>(grid.points);
-    device.launch(reduce_level<Reducer, Finish>, grid.points, level, grid, tree, finish);
+  while (tree.levels < kMostLevels &&
+         partition.longest / Reducer::span(tree.levels) >
+             (tree.levels > 0 ? kMostSerialNodes : kMostSerialEntries)) {
+    const Stage stage(tree.levels + 1, partition.entries / Reducer::span(tree.levels + 1), packs);
+    for (int64_t nodes : {stage.rows, stage.rows >> kLevelBits}) {
+      tree.nodes[tree.levels++] = device.reserve<typename Reducer::Accs>(nodes * packs);
+    }
+    device.launch_blocks(reduce_stage<Reducer, Finish>, stage.blocks, stage, tree, finish);
   }
   return tree;
 }
@@ -134,8 +177,8 @@ template <class R, class Leaves, class Finish>
 void reduce_segments(const Partition& partition, const Leaves& leaves, int64_t packs,
                      const Finish& finish, Device& device) {
   const auto tree = grow_tree<R>(partition, leaves, packs, finish, device);
-  const Grid grid(partition.slots(), packs);
-  device.launch(reduce_level<Tree<R, Leaves>, Finish>, grid.points, 0, grid, tree, finish);
+  const Stage stage(partition.slots(), packs);
+  device.launch_blocks(reduce_stage<Tree<R, Leaves>, Finish>, stage.blocks, stage, tree, finish);
 }
 
 }  // namespace maskops::cuda

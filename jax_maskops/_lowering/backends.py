@@ -18,8 +18,9 @@ CUDA_INSTALL = "pip install . -C cmake.define.MASKOPS_CUDA=ON"
 
 
 class Sort(NamedTuple):
-    """A call of `order` on a kernel's last operands, as in ffi/cuda/device.h."""
+    """A call of `order` on some of a kernel's operands, as in ffi/cuda/device.h."""
 
+    first: int
     indices: int
     sizes: Sequence[int]
     wide: bool

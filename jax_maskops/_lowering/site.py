@@ -125,7 +125,7 @@ class Site:
         size, sort = backend.needs(target, arrays, shapes, values)
         if sort:
             values["sorted"] = _attribute(len(arrays))
-            arrays += self._sorted(sort, arrays[len(arrays) - sort.indices :])
+            arrays += self._sorted(sort, arrays[sort.first : sort.first + sort.indices])
         if size:
             shapes.append(jax.ShapeDtypeStruct((size,), np.uint8))
             values["workspace"] = _attribute(len(wanted))

@@ -64,6 +64,20 @@ def test_operations_of_the_default_routes(name, shim):
     assert counted(shim, run, *arguments) == (operations, 0, sorts)
 
 
+@pytest.mark.parametrize("edges", [20_000, 200_000])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax"])
+def test_a_call_with_segments_is_two_kernels_and_no_sort(reduce, edges, shim):
+    senders, receivers = (mo.Segments(np.arange(edges) % n, 999) for n in (999, 7))
+    x = jnp.ones((999, 4))
+    send = jax.jit(lambda x, *ends: mo.gather_segment_reduce(x, *ends, reduce=reduce))
+    assert counted(shim, send, x, senders, receivers) == (2, 0, 0)
+    rows = jax.jit(getattr(mo, f"segment_{reduce.removeprefix('a')}"))
+    assert counted(shim, rows, jnp.ones((edges, 4)), receivers) == (2, 0, 0)
+    if reduce == "sum":
+        back = jax.jit(jax.grad(lambda x, *ends: jnp.sum(send(x, *ends) * x)))
+        assert counted(shim, back, x, senders, receivers) == (4, 0, 0)
+
+
 def test_calls_on_the_same_ids_share_a_sort(shim):
     @jax.jit
     @mo.options(mode="drop", deterministic=True)

@@ -145,6 +145,22 @@ def test_a_long_sum_of_an_expression_builds_no_array_of_its_terms():
     assert program.memory_analysis().temp_size_in_bytes < 4 * (1.1 * nodes * 128 + 2 * edges)
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax"])
+def test_segments_need_no_check_no_sort_and_no_array_of_messages(reduce):
+    nodes, edges = 170_000, 1_200_000
+    shapes = jax.eval_shape(lambda: mo.Segments(jnp.zeros(edges, int), nodes))
+    ends = [jax.tree.map(lambda own: like(*own.shape, dtype=own.dtype), shapes)] * 2
+
+    def send(x, weights, *ends):
+        return mo.gather_segment_reduce(x, *ends, reduce=reduce, weights=weights, fill_value=None)
+
+    inputs = like(nodes, 128), like(edges), *ends
+    assert kernels_in(compiled(send, *inputs)) <= {"propagate", "propagate_reduce"}
+    gradient = compiled(jax.grad(lambda *a: jnp.sum(send(*a) ** 2), (0, 1)), *inputs)
+    assert not kernels_in(gradient) & {"check", "order"}
+    assert gradient.memory_analysis().temp_size_in_bytes < 4 * edges * 128 * 0.7
+
+
 def thunks_of(problem, under_checked=False):
     inputs = jax.tree.map(lambda a: like(*a.shape, dtype=a.dtype), list(problem.arrays))
     run = mo.checked(thunks) if under_checked else thunks
