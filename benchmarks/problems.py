@@ -393,4 +393,6 @@ def neighbour_max(data: Array, senders: Array, receivers: Array) -> Problem:
 
 
 def edge_dot(a: Array, a_ids: Array, b: Array, b_ids: Array) -> Problem:
-    return Problem([a, a_ids, b, b_ids], mo.edge_dot, [lambda a, i, b, j: (a[i] * b[j]).sum(-1)], None)
+    return Problem(
+        [a, a_ids, b, b_ids], mo.edge_dot, [lambda a, i, b, j: (a[i] * b[j]).sum(-1)], None
+    )

@@ -167,7 +167,11 @@ def workloads(scale: int = 1) -> Iterator[Workload]:
         ("Segments: 1.2M x 128 with gradient", "grad", lambda: messages("sorted", True, True)),
         ("embedding bags, 8k of 40, 1M x 64", "jit", bags),
         ("a weight for each feature, 300k x 128", "jit", filters),
-        ("neighbour max, 1.2M x 128", "jit", lambda: specialists.neighbour_max(*edges("sorted", True))),
+        (
+            "neighbour max, 1.2M x 128",
+            "jit",
+            lambda: specialists.neighbour_max(*edges("sorted", True)),
+        ),
         ("edge_dot, 200k x 64", "jit", lambda: dots(False)),
         ("edge_dot, 1.2M x 128", "jit", lambda: dots(True)),
     ]

@@ -71,7 +71,9 @@ def gcn(params, graph, key=None, ops=mo):
     """Kipf and Welling's graph convolution. `ops` supplies the segment functions."""
     nodes, edges = len(graph.labels), (graph.senders, graph.receivers)
     scale = ops.segment_sum(jnp.ones(graph.senders.shape), graph.receivers, nodes) ** -0.5
-    weights = ops.index_select(scale, 0, graph.senders) * ops.index_select(scale, 0, graph.receivers)
+    weights = ops.index_select(scale, 0, graph.senders) * ops.index_select(
+        scale, 0, graph.receivers
+    )
 
     def layer(x, matrix, key):
         return ops.gather_segment_sum(dropout(key, x, 0.5) @ matrix, *edges, nodes, weights=weights)

@@ -2,9 +2,9 @@
 //
 // After any number of batch axes, along which operands may be broadcast, node arrays have shape
 // [nodes, heads, width], edge arrays [edges, heads] and ids [edges]. A weight for each element is a
-// head of width 1. Edge arrays are f32 beside half-precision nodes, and as operands may be broadcast
-// along both their axes. Both id arrays are int32, or both int64. An edge with an id out of range
-// is dropped.
+// head of width 1. Edge arrays are f32 beside half-precision nodes, and as operands may be
+// broadcast along both their axes. Both id arrays are int32, or both int64. An edge with an id out
+// of range is dropped.
 //
 // Every call may end in the Ordering of its receiver ids, whose position the attribute `ordering`
 // then gives. It changes only the order of a sum.
@@ -56,15 +56,16 @@ struct Graph {
 
 // propagate: (token, senders, edge_values, sender_ids, receiver_ids) -> receivers
 //   receivers[receiver_ids[e]] += edge_values[e] * senders[sender_ids[e]], from 0
-// propagate_ties: the same with (data, weights, best) after the ids, and only the elements that tie.
+// propagate_ties: the same with (data, weights, best) after the ids, and only the elements that
+// tie.
 struct PropagateProblem : Graph {
   explicit PropagateProblem(const Call& call, const Ties& ties = {});
 };
 
 // propagate_reduce: (token, senders, edge_values, sender_ids, receiver_ids, fill) ->
 // (receivers[, tie_counts])
-// Reduces the same messages by the attribute `reduce`. A receiver that has none gets the one element
-// of `fill`, which has the nodes' dtype.
+// Reduces the same messages by the attribute `reduce`. A receiver that has none gets the one
+// element of `fill`, which has the nodes' dtype.
 // - "mean" divides by the number of edges that are not dropped, and does not overflow.
 // - "amax" and "amin" take f32 and f64 only. NaN propagates. With the attribute `count_ties`, a
 //   uint32 like the receivers says how many messages tie with each result, or 1 if there are none.

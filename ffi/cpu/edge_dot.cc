@@ -37,8 +37,8 @@ EdgeRows rows_of(const Graph& graph, int64_t problem) {
 
 // The edges at positions [begin, end) of `order`, or of their own order if that is empty.
 template <class Id>
-void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids, const Id* receiver_ids,
-               Numbers order, int64_t begin, int64_t end) {
+void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids,
+               const Id* receiver_ids, Numbers order, int64_t begin, int64_t end) {
   const DotEdges dot = loops().edge_dot(graph.senders.dtype, bool(graph.ties));
   const int64_t out_bytes = graph.heads * graph.edge_values.item;
   const uint64_t last_edge = graph.edges - 1, last_sender = graph.sender_count - 1,
@@ -61,7 +61,8 @@ void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids, c
     };
     if (order.data) {
       look_up([=](int64_t position) { return std::min<uint64_t>(order[position], last_edge); });
-      for (int64_t edge : std::span(numbers, count)) __builtin_prefetch(rows.out + edge * out_bytes, 1);
+      for (int64_t edge : std::span(numbers, count))
+        __builtin_prefetch(rows.out + edge * out_bytes, 1);
     } else {
       look_up([](int64_t position) { return position; });
     }
@@ -90,13 +91,15 @@ void run(const Graph& graph, Pool pool) {
                             ? sorted_entries(graph.ordering, graph.batch.offset(i, kOrdering))
                             : std::nullopt;
     const EdgeRows rows = rows_of(graph, i);
-    Numbers(graph.sender_ids, graph.batch.offset(i, kSenderIds)).visit([&]<class Id>(const Id* senders) {
-      const auto* receivers =
-          reinterpret_cast<const Id*>(graph.receiver_ids.at(graph.batch.offset(i, kReceiverIds)));
-      pool.for_ranges(graph.edges, bytes_per_edge, [&](int64_t begin, int64_t end) {
-        dot_range(graph, rows, senders, receivers, sorted ? sorted->order : Numbers(), begin, end);
-      });
-    });
+    Numbers(graph.sender_ids, graph.batch.offset(i, kSenderIds))
+        .visit([&]<class Id>(const Id* senders) {
+          const auto* receivers = reinterpret_cast<const Id*>(
+              graph.receiver_ids.at(graph.batch.offset(i, kReceiverIds)));
+          pool.for_ranges(graph.edges, bytes_per_edge, [&](int64_t begin, int64_t end) {
+            dot_range(graph, rows, senders, receivers, sorted ? sorted->order : Numbers(), begin,
+                      end);
+          });
+        });
   });
 }
 

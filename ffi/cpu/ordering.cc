@@ -82,13 +82,15 @@ void sort(const Id* ids, int64_t count, int64_t segments, Position* starts, Reco
     for (int64_t at = key; at < tasks * keys; at += keys) total += std::exchange(places[at], total);
   }
   pool.run(tasks, [=](int64_t task) {
-    const auto [key, record, out] = std::tuple(key_of, record_of, records);  // out of reach of stores
+    const auto [key, record, out] =
+        std::tuple(key_of, record_of, records);  // out of reach of stores
     Position* __restrict next = places + task * keys;
     const int64_t end = Pool::cut(count, tasks, task + 1);
     for (int64_t at = Pool::cut(count, tasks, task); at < end; at += kPlacedTogether) {
       const int64_t n = std::min(kPlacedTogether, end - at);
       Position chosen[kPlacedTogether];
-      for (int64_t i = 0; i < n; ++i) __builtin_prefetch(out + (chosen[i] = next[key(at + i)]++), 1);
+      for (int64_t i = 0; i < n; ++i)
+        __builtin_prefetch(out + (chosen[i] = next[key(at + i)]++), 1);
       for (int64_t i = 0; i < n; ++i) out[chosen[i]] = record(at + i);
     }
   });
@@ -130,8 +132,7 @@ std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t of
                        in_order ? Numbers() : Numbers(ordering.array, offset + ordering.order())};
 }
 
-IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool,
-               const Pairs* carried) {
+IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const Pairs* carried) {
   const auto run = [&]<class Position>(const auto* ids, Tag<Position>) {
     starts_ = Scratch<char>((segments + 1) * sizeof(Position));
     entries_ = {segments, {starts_.get(), sizeof(Position)}};

@@ -129,7 +129,7 @@ CopyX copy_x_for(const ScatterProblem& problem, const Plan& plan) {
     return CopyX::kFirst;
   }
   const bool by_runs = plan.strategy == Strategy::kRuns || plan.strategy == Strategy::kSort ||
- plan.strategy == Strategy::kOrdered;
+                       plan.strategy == Strategy::kOrdered;
   if (by_runs && plan.tiles.count() == 1) return CopyX::kInStrategy;
   if (indexed.reach() != problem.out.size) return CopyX::kFirst;  // the tiles do not cover x
   return by_runs || plan.strategy == Strategy::kDirect ? CopyX::kWithEachTile : CopyX::kInStrategy;

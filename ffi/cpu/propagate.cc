@@ -74,15 +74,17 @@ struct Layout {
 
   // 0 if the loop cannot take these rows.
   int64_t strip_count(const StripLoop& loop) const {
-    const bool has_weights = loop.weights == Weights::kPerBlock ? row / heads % loop.lanes == 0
-                                                                : loop.weights == Weights::kPerStrip || heads == row;
+    const bool has_weights = loop.weights == Weights::kPerBlock
+                                 ? row / heads % loop.lanes == 0
+                                 : loop.weights == Weights::kPerStrip || heads == row;
     if (!has_weights || span(loop) < std::max(loop.blocks - 1, 1) * loop.lanes) return 0;
     return row / span(loop) * ceil_div(span(loop), loop.blocks * loop.lanes);
   }
 
   // Where strips more than cover a span, the last is moved back, and computes some columns again.
   void cut_into_strips() {
-    const int64_t columns = span(loop), length = std::min<int64_t>(loop.blocks * loop.lanes, columns);
+    const int64_t columns = span(loop),
+                  length = std::min<int64_t>(loop.blocks * loop.lanes, columns);
     for (int64_t begin = 0; begin < row; begin += columns) {
       for (int64_t at = 0; at < columns; at += length) {
         const int64_t first = begin + std::min(at, columns - length);
@@ -233,7 +235,8 @@ class Worker {
   }
 
   // These two reduce positions [begin, end) of a segment, and return how many edges took part.
-  int64_t reduce_in_parts(int64_t segment, int64_t begin, int64_t end, double factor, Totals total) {
+  int64_t reduce_in_parts(int64_t segment, int64_t begin, int64_t end, double factor,
+                          Totals total) {
     int64_t count = 0;
     for (int64_t at = begin; at < end; at += layout_.group_entries) {
       const Totals part = at == begin ? total : totals_[1];
@@ -307,7 +310,7 @@ class Worker {
     const int64_t count = starts_[runs], edges = p_.graph.edges, step = p_.id_step;
     const int64_t known = std::min(count + layout_.ahead, edges - begin);
     const uint64_t last = p_.graph.sender_count - 1;
-    int64_t *__restrict senders = senders_, *__restrict listed = edges_;
+    int64_t* __restrict senders = senders_, * __restrict listed = edges_;
     uint64_t signs = 0;  // negative if a sender is out of range
     p_.sender_ids.visit([&](const auto* ids) {
       const auto each = [&](auto id_of) {
@@ -383,7 +386,9 @@ bool has_pairs(const Problem& p) {
          p.tied_weights.edge_step == 0;
 }
 
-Pairs pairs_of(const Problem& p) { return {p.sender_ids.data, p.weights.data, p.weights.edge_step}; }
+Pairs pairs_of(const Problem& p) {
+  return {p.sender_ids.data, p.weights.data, p.weights.edge_step};
+}
 
 // `pairs` are in the order of the receivers.
 void solve_pairs(Problem p, const Pair* pairs, Pool pool) {
@@ -406,13 +411,15 @@ void sort_and_solve(Problem p, Numbers receiver_ids, Pool pool) {
 // Looks all pairs up first if the rows would push them out of the cache in between.
 void look_up_and_solve(const Problem& p, Pool pool) {
   const int64_t edges = p.graph.edges;
-  if (p.sorted.in_order() || !has_pairs(p) || edges * bytes_per_row(p.graph) < kLeastEvictingBytes) {
+  if (p.sorted.in_order() || !has_pairs(p) ||
+      edges * bytes_per_row(p.graph) < kLeastEvictingBytes) {
     return solve(p, pool);
   }
   const Scratch<Pair> pairs(edges);
   pool.for_ranges(edges, 4 * sizeof(Pair), [&](int64_t begin, int64_t end) {
     p.sorted.order.visit([=, out = pairs.get(), pair_of = pairs_of(p)](const auto* order) {
-      for (int64_t i = begin; i < end; ++i) out[i] = pair_of(std::min<uint64_t>(order[i], edges - 1));
+      for (int64_t i = begin; i < end; ++i)
+        out[i] = pair_of(std::min<uint64_t>(order[i], edges - 1));
     });
   });
   solve_pairs(p, pairs.get(), pool);
@@ -441,13 +448,16 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
                  .weights = {graph.edge_values, offset(kEdgeValues)},
                  .senders = graph.senders.at(offset(kSenders)),
                  .out = graph.receivers.at(offset(kReceivers))};
-    if (tie_counts.data) p.tie_counts = reinterpret_cast<uint32_t*>(tie_counts.at(offset(kReceivers)));
+    if (tie_counts.data)
+      p.tie_counts = reinterpret_cast<uint32_t*>(tie_counts.at(offset(kReceivers)));
     if (const Ties& ties = graph.ties) {
       p.tied_weights = {ties.weights, offset(kTiedWeights)};
-      p.tied_senders = ties.data.at(offset(kTiedData)), p.tied_receivers = ties.best.at(offset(kBest));
+      p.tied_senders = ties.data.at(offset(kTiedData)),
+      p.tied_receivers = ties.best.at(offset(kBest));
       if (ties.best_at_senders) std::swap(p.tied_senders, p.tied_receivers);
     }
-    const auto sorted = shared ? shared->entries() : sorted_entries(graph.ordering, offset(kOrdering));
+    const auto sorted =
+        shared ? shared->entries() : sorted_entries(graph.ordering, offset(kOrdering));
     if (!sorted) return sort_and_solve(p, {graph.receiver_ids, offset(kReceiverIds)}, pool);
     p.sorted = *sorted;
     look_up_and_solve(p, pool);

@@ -17,12 +17,9 @@ namespace {
 constexpr struct {
   const char* name;
   void (*run)(const Scatter&, const Indexed&, Pool);
-} kStrategies[] = {{"direct", scatter_direct},
-                   {"tables", scatter_tables},
-                   {"runs", scatter_runs},
-                   {"sort", scatter_sort},
-                   {"ordered", scatter_ordered},
-                   {"last writers", scatter_last_writers}};
+} kStrategies[] = {{"direct", scatter_direct},   {"tables", scatter_tables},
+                   {"runs", scatter_runs},       {"sort", scatter_sort},
+                   {"ordered", scatter_ordered}, {"last writers", scatter_last_writers}};
 constexpr const char* kCopyNames[] = {"first", "with each tile", "in strategy"};
 
 std::atomic<bool> recording = false;
@@ -51,14 +48,15 @@ void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool
   if (indexed.space.count() == 0) return copy_all(x, out, pool);
 
   const std::optional<SortedEntries> sorted = sorted_entries(problem.ordering);
-  const std::optional<Plan> ordered = sorted ? plan_ordered(problem, sorted->in_order()) : std::nullopt;
+  const std::optional<Plan> ordered =
+      sorted ? plan_ordered(problem, sorted->in_order()) : std::nullopt;
   const bool ascending = !ordered && gains_from_order(problem) && targets_ascend(indexed, pool);
   const Plan plan = ordered ? *ordered : plan_scatter(problem, reducer, ascending, pool.size());
   if (recording) record(plan);
 
   plan.copy_x == CopyX::kFirst ? copy_all(x, out, pool) : will_overwrite(out);
-  const Scatter scatter = {problem, plan, reducer,
-                           plan.copy_x == CopyX::kInStrategy ? &x : nullptr, sorted ? &*sorted : nullptr};
+  const Scatter scatter = {problem, plan, reducer, plan.copy_x == CopyX::kInStrategy ? &x : nullptr,
+                           sorted ? &*sorted : nullptr};
   const Pool within_tile = plan.tiles.count() < 2 * pool.size() ? pool : Pool();
   pool.run(plan.tiles.count(), [&](int64_t i) {
     const Indexed tile = plan.tiles[i];

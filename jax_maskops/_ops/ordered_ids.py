@@ -28,6 +28,7 @@ class Segments:
     It stands for the ids in `segment_*`, `gather_segment_*`, `edge_dot` and `index_*`, and gives
     the same results up to the order of a floating sum. Their gradients use it too. It is a pytree
     with a static `num_segments`, so it can be built inside `jit` or passed to it.
+    `Segments.from_lengths` and `Segments.from_offsets` build one for consecutive segments.
 
     Args:
         ids: A vector of integers in any order.
@@ -68,14 +69,17 @@ class Segments:
         [3, 0, 3]
         """
         lengths = _vector("Segments.from_lengths", "lengths", lengths)
-        return cls._consecutive(_from_lengths, "from_lengths", lengths, len(lengths), size, mode)
+        return cls._consecutive(
+            _from_lengths, "from_lengths", lengths, lengths.shape[0], size, mode
+        )
 
     @classmethod
     def from_offsets(cls, offsets: ArrayLike, size: int, *, mode: Mode = None) -> Self:
-        """Segment i is positions `offsets[i]` up to `offsets[i + 1]`, of `size`. Others are padding.
+        """Segment i is positions `offsets[i]` up to `offsets[i + 1]`, among `size` positions.
 
-        An offset outside 0 to `size`, or below the one before, is an error. Under `mode="drop"` it
-        is moved to the nearest value that is not.
+        Those before the first offset, or from the last on, are padding. An offset outside 0 to
+        `size`, or below an earlier one, is an error. Under `mode="drop"` it is moved to the nearest
+        value that is not.
 
         >>> mo.segment_sum(jnp.arange(5), mo.Segments.from_offsets([0, 3, 3, 4], 5)).tolist()
         [3, 0, 3]
@@ -141,8 +145,8 @@ def unpacked(name: str, argument: str, ids: Ids, size: int) -> tuple[Array, Arra
         raise ValueError(f"{name}: {argument} has {count} segments; expected {size}")
     if (values.ndim, ordering.ndim) != (1, 1) or not is_ordering_of(ordering, values.size, count):
         raise ValueError(
-            f"{name}: {argument} is a Segments whose arrays were stacked or split. Map over a stack "
-            "with vmap, and in shard_map build one for each shard"
+            f"{name}: {argument} is a Segments whose arrays were stacked or split. Map over a "
+            "stack with vmap, and in shard_map build one for each shard"
         )
     return values, ordering
 

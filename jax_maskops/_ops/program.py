@@ -36,9 +36,9 @@ class _Situation(NamedTuple):
 _ALONE = _Situation()
 
 
-def program(
-    body: Callable[..., Array], name: str, options: Options, *static: Any
-) -> Callable[..., Array]:
+def program[Result](
+    body: Callable[..., Result], name: str, options: Options, *static: Any
+) -> Callable[..., Result]:
     """`body(call, *static, x, *arrays)` as a compiled function of x and the arrays."""
     try:
         return _program(body, name, options, _ALONE, *static).run
@@ -49,7 +49,7 @@ def program(
 class _Program:
     def __init__(
         self,
-        body: Callable[..., Array],
+        body: Callable[..., Any],
         name: str,
         options: Options,
         situation: _Situation,

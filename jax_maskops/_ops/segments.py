@@ -243,7 +243,9 @@ def segment_logsumexp(
     """
     name = "segment_logsumexp"
     options = resolve(name, mode, implementation, deterministic)
-    return _run(_exponential, softmax.logsumexp, name, data, segment_ids, num_segments, axis, options)
+    return _run(
+        _exponential, softmax.logsumexp, name, data, segment_ids, num_segments, axis, options
+    )
 
 
 def segment_softmax(
@@ -345,7 +347,9 @@ def _spread(
     divisors = sharded_like(broadcast(counts, shape), jax.typeof(squares)).astype(rows.dtype) - ddof
     has_spread = (divisors > 0) & (squares != 0 if takes_root else True)
     variance = jnp.where(has_spread, squares, zero + 1) / jnp.maximum(divisors, zero + 1)
-    return jnp.where(has_spread, jnp.sqrt(variance) if takes_root else variance, zero).astype(data.dtype)
+    return jnp.where(has_spread, jnp.sqrt(variance) if takes_root else variance, zero).astype(
+        data.dtype
+    )
 
 
 def _locate(call: Call, reduce: str, count: int, axis: int, data: Array, ids: Ids) -> Array:

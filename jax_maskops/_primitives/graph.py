@@ -19,7 +19,7 @@ from jax import Array, lax
 
 from jax_maskops import _dtypes
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
-from jax_maskops._lowering.site import Attribute, Site, Typed
+from jax_maskops._lowering.site import Site, Typed
 from jax_maskops._plain.addressing import resolved
 from jax_maskops._plain.scatter import ties_with
 from jax_maskops._primitives import routing
@@ -114,11 +114,16 @@ class OnEdges(Kernel):
         return _Labels(senders, receivers, values, tuple(row[self.head_rank :]), last)
 
     def _call(
-        self, site: Site, token: Array, factors: Sequence[Array], edges: Edges, **others: Any
+        self,
+        site: Site,
+        token: Array,
+        factors: Sequence[Array],
+        edges: Edges,
+        receivers: int,
+        after: Sequence[Array] = (),
+        **attributes: Any,
     ) -> list[Array]:
-        """Calls the kernel on factors in their flat shapes, and then any operands `after`."""
-        receivers, after = others.pop("receivers"), others.pop("after", ())
-        attributes: dict[str, Attribute] = {}
+        """Calls the kernel on factors in their flat shapes. Operands `after` follow the ids."""
         operands = [token, *factors, *edges.ids, *after]
         if edges.ties:
             data, weights, best = edges.ties[:: -1 if self.best_at_senders else 1]
@@ -128,7 +133,7 @@ class OnEdges(Kernel):
         if is_ordering_of(edges.orderings[1], edges.ids[1].shape[-1], receivers):
             attributes["ordering"] = len(operands)
             operands.append(edges.orderings[1])
-        found = site.call(self.name, *operands, **attributes, **others)
+        found = site.call(self.name, *operands, **attributes)
         return [own.reshape(like.shape) for own, like in zip(found, site.results, strict=True)]
 
     def _flat_shape(self, nodes: Shape, edges: Edges) -> Shape:
@@ -317,8 +322,8 @@ class TiedPropagate(Propagate, name="propagate_ties"):
 class PropagateReduce(OnEdges, name="propagate_reduce"):
     """Each receiver's mean, amax or amin of its weighted senders. _gradients has the derivatives.
 
-    A receiver that has none gets `fill`, which broadcasts to the result. With `count_ties`, a second
-    result says how many messages equal each extremum.
+    A receiver that has none gets `fill`, which broadcasts to the result. With `count_ties`, a
+    second result says how many messages equal each extremum.
     """
 
     receivers: int

@@ -1,7 +1,7 @@
 """Ids that have been put in order, and the scatter and gather that take them.
 
 An ordering is one vector, laid out as ffi/common/ordering.h says. It changes no result but for the
-order of a sum, so it is left behind wherever it does not apply: on a shard of the ids, or under vmap.
+order of a sum, so it is dropped wherever it does not apply: on a shard of the ids, or under vmap.
 """
 
 import dataclasses

@@ -120,7 +120,9 @@ def segments(name: str, data: Shape, ids: Shape, axis: int) -> Layout:
         raise ValueError(
             f"{name}: segment_ids of shape {ids} must match {axes} of data of shape {data}"
         )
-    return Layout((*map(Window, range(axis)), None, *map(Window, range(after, len(data)))), len(data))
+    return Layout(
+        (*map(Window, range(axis)), None, *map(Window, range(after, len(data)))), len(data)
+    )
 
 
 def edges(name: str, arguments: Sequence[str], ids: Sequence[Shape]) -> Shape:

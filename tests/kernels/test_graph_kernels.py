@@ -58,7 +58,10 @@ def expected(reduce, data, weights, cotangent, senders, receivers):
 
 def check(reduce, nodes, edges, row, weighted, spread, dtype="float32", ordered=False):
     rng = np.random.default_rng(2)
-    ends = ids(rng, edges, nodes, "even"), ids(rng, edges, nodes + 1, spread.removesuffix(", padded"))
+    ends = (
+        ids(rng, edges, nodes, "even"),
+        ids(rng, edges, nodes + 1, spread.removesuffix(", padded")),
+    )
     if spread == "sorted, padded":  # as a sampler leaves them
         ends = ends[0] % nodes, np.where(np.arange(edges) < edges - 9, ends[1].clip(0, nodes), -1)
     data, cotangent = (whole_numbers(rng, (n, *row), dtype) for n in (nodes, nodes + 1))
@@ -166,10 +169,14 @@ def test_the_kernel_orders_ids_as_plain_jax_does(size, count, order, dtype):
     given = order(np.random.default_rng(2).integers(0, count + 1, (2, size), dtype))
 
     def build(implementation):
-        return jax.vmap(lambda own: mo.Segments(own, count, mode="drop", implementation=implementation))
+        return jax.vmap(
+            lambda own: mo.Segments(own, count, mode="drop", implementation=implementation)
+        )
 
     with jax.enable_x64(dtype == np.int64):
-        assert runs_cuda_kernels() or kernels(jax.jit(build("ffi")).lower(given).as_text()) == ["sort_ids"]
+        assert runs_cuda_kernels() or kernels(jax.jit(build("ffi")).lower(given).as_text()) == [
+            "sort_ids"
+        ]
         found, wanted = same_at_every_level(build("ffi"), given), build("xla")(given)
         assert all(map(np.array_equal, *map(jax.tree.leaves, (found, wanted))))
 
@@ -214,9 +221,13 @@ NODES, EDGES = 5_000, 9_000
 ON_SEGMENTS = {
     "sum": lambda x, s: mo.gather_segment_sum(x, np.arange(EDGES) % NODES, s, **OPTIONS),
     "gradient of a sum": jax.grad(
-        lambda x, s: (mo.gather_segment_sum(x, s, np.arange(EDGES) % NODES, NODES, **OPTIONS) * x).sum()
+        lambda x, s: (
+            mo.gather_segment_sum(x, s, np.arange(EDGES) % NODES, NODES, **OPTIONS) * x
+        ).sum()
     ),
-    "amax": lambda x, s: mo.gather_segment_reduce(x, np.arange(EDGES) % NODES, s, None, "amax", **OPTIONS),
+    "amax": lambda x, s: mo.gather_segment_reduce(
+        x, np.arange(EDGES) % NODES, s, None, "amax", **OPTIONS
+    ),
     "segment_sum": lambda x, s: mo.segment_sum(x[np.arange(EDGES) % NODES], s, **OPTIONS),
     "gradient of a read": jax.grad(lambda x, s: (mo.index_select(x, 0, s, **OPTIONS) ** 2).sum()),
     "edge_dot": lambda x, s: mo.edge_dot(x, s, x, np.arange(EDGES) % NODES, **OPTIONS),

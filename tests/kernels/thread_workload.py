@@ -42,7 +42,9 @@ def work(values, ids):
             rows[:, 0],
         )[1](rows[:50]),
         mo.gather_segment_sum(rows, row_ids % 50, hot, 9_000, weights=rows[:, 0]),
-        *jax.vjp(lambda x: mo.gather_segment_reduce(x, hot, hot % 50, 50, "amax"), rows)[1](rows[:50]),
+        *jax.vjp(lambda x: mo.gather_segment_reduce(x, hot, hot % 50, 50, "amax"), rows)[1](
+            rows[:50]
+        ),
         mo.gather_segment_reduce(rows, row_ids % 50, by_hot, reduce="mean"),
         mo.segment_sum(rows, by_hot),
         mo.edge_dot(rows, hot, rows, row_ids % 50),

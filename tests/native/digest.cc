@@ -156,9 +156,15 @@ void graph(ffi::DataType dtype, int64_t edges, int32_t nodes, int64_t heads, int
   Tensor index = receivers;
   index.shape = {edges, 1, 1};
   check_same("ordered_scatter", scatter, {kToken, rows, updates, index, ordering[0]}, {rows},
-             {{"x_shape", rows.shape}, {"shape", updates.shape}, {"axes", Integers{-1, 1, 2}},
-              {"starts", Integers{0, 0, 0}}, {"steps", Integers{0, 1, 1}}, {"wrap", false},
-              {"include_self", true}, {"count_ties", false}, {"reduce", std::string("sum")},
+             {{"x_shape", rows.shape},
+              {"shape", updates.shape},
+              {"axes", Integers{-1, 1, 2}},
+              {"starts", Integers{0, 0, 0}},
+              {"steps", Integers{0, 1, 1}},
+              {"wrap", false},
+              {"include_self", true},
+              {"count_ties", false},
+              {"reduce", std::string("sum")},
               {"ordering", int64_t{4}}});
 }
 
@@ -171,9 +177,9 @@ void require_every_kind_of_plan(const std::vector<PlanRecord>& plans) {
       if (std::get<int64_t>(plan.at(count)) > 1) reached.insert(strategy + " with " + count);
     }
   }
-  for (const char* kind :
-       {"direct", "direct with tiles", "direct with owners", "tables with tiles",
-        "tables with pieces", "tables with owners", "runs", "sort", "ordered", "last writers with pieces"}) {
+  for (const char* kind : {"direct", "direct with tiles", "direct with owners", "tables with tiles",
+                           "tables with pieces", "tables with owners", "runs", "sort", "ordered",
+                           "last writers with pieces"}) {
     if (reached.contains(kind)) continue;
     std::fprintf(stderr, "no scatter was planned as %s\n", kind);
     std::exit(1);

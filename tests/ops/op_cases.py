@@ -120,7 +120,9 @@ class Draw:
         """A case in which at least one vector of ids is a Segments."""
         while True:
             case = self.case(name, reduce)
-            sizes = {at: size for at, size in indexed_sizes(case).items() if case.args[at].ndim == 1}
+            sizes = {
+                at: size for at, size in indexed_sizes(case).items() if case.args[at].ndim == 1
+            }
             if ordered := {at: size for at, size in sizes.items() if self.coin(0.7)}:
                 return dataclasses.replace(case, ordered=ordered)
 
@@ -291,7 +293,9 @@ class Draw:
     def gather_segment_reduce(self, reduce):
         args, kwargs = self.gather_segment_sum(reduce)
         if self.coin():
-            kwargs["fill_value"] = self.values(self.thinned(args[0].shape[1:]) if self.coin() else ())
+            kwargs["fill_value"] = self.values(
+                self.thinned(args[0].shape[1:]) if self.coin() else ()
+            )
         return (*args, reduce), kwargs
 
     def edge_dot(self, _):
@@ -308,7 +312,11 @@ def indexed_sizes(case):
         return {1: others[1]}
     if case.name.startswith("index"):
         return {2: (first.shape or (1,))[others[0]]}
-    return {1: len(first), 3: len(others[1])} if case.name == "edge_dot" else {1: len(first), 2: others[2]}
+    return (
+        {1: len(first), 3: len(others[1])}
+        if case.name == "edge_dot"
+        else {1: len(first), 2: others[2]}
+    )
 
 
 NOT_OPERATIONS = ("options", "checked", "CheckError", "Segments")

@@ -23,8 +23,13 @@ def test_lengths_and_offsets_give_what_their_ids_do(number):
     lengths = rng.integers(0, 4, rng.integers(6)).astype(rng.choice(["int8", "uint16", "int64"]))
     count, (before, after) = len(lengths), rng.integers(0, 3, 2).tolist()
     ids = np.r_[np.repeat(np.arange(count), lengths), [-1] * after].astype(int)
-    assert same_arrays(mo.Segments.from_lengths(lengths, len(ids)), mo.Segments(ids, count, mode="drop"))
-    offsets, ids = np.r_[0, lengths].cumsum().astype(lengths.dtype) + before, np.r_[[-1] * before, ids]
+    assert same_arrays(
+        mo.Segments.from_lengths(lengths, len(ids)), mo.Segments(ids, count, mode="drop")
+    )
+    offsets, ids = (
+        np.r_[0, lengths].cumsum().astype(lengths.dtype) + before,
+        np.r_[[-1] * before, ids],
+    )
     found = jax.jit(mo.Segments.from_offsets, static_argnums=1)(offsets, len(ids))
     assert same_arrays(found, mo.Segments(ids.astype(int), count, mode="drop"))
 
@@ -63,10 +68,18 @@ def test_lengths_whose_total_wraps_round_are_too_long():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda s: mo.segment_sum(DATA, s, 4), ValueError, "segment_ids has 3 segments; expected 4"),
+        (
+            lambda s: mo.segment_sum(DATA, s, 4),
+            ValueError,
+            "segment_ids has 3 segments; expected 4",
+        ),
         (lambda s: mo.index_select(DATA, 0, s), ValueError, "index has 3 segments; expected 5"),
         (lambda s: mo.gather_segment_sum(DATA, s, s), ValueError, "source_ids has 3 segments"),
-        (lambda s: mo.segment_sum(DATA[:4], s), ValueError, r"segment_ids of shape \(5,\) must match"),
+        (
+            lambda s: mo.segment_sum(DATA[:4], s),
+            ValueError,
+            r"segment_ids of shape \(5,\) must match",
+        ),
         (lambda s: mo.segment_sum(DATA, IDS), TypeError, "num_segments is needed unless"),
         (lambda s: mo.segment_sum(DATA, s, axis=1), IndexError, "axis 1 is out of range for data"),
         (lambda s: mo.gather(DATA, 0, s), TypeError, "index is a Segments; expected an array"),
@@ -78,7 +91,11 @@ def test_lengths_whose_total_wraps_round_are_too_long():
         (lambda s: mo.Segments.from_offsets([], 1), ValueError, "offsets is empty"),
         (lambda s: mo.segment_var(IDS, s), TypeError, "expected a real float"),
         (lambda s: mo.segment_std(DATA, s, ddof=-1), ValueError, "ddof is -1"),
-        (lambda s: mo.gather_segment_reduce(DATA, IDS, s, 3, "prod"), ValueError, "reduce is 'prod'"),
+        (
+            lambda s: mo.gather_segment_reduce(DATA, IDS, s, 3, "prod"),
+            ValueError,
+            "reduce is 'prod'",
+        ),
         (lambda s: mo.edge_dot(DATA, IDS, DATA, IDS), ValueError, "expected .nodes, ..., width."),
         (lambda s: mo.edge_dot(IDS[None], 0, DATA[None], 0), TypeError, "cannot cast b"),
     ],
@@ -99,7 +116,11 @@ def test_a_call_with_segments_checks_and_sorts_nothing():
 
 
 def test_graphs_of_one_size_share_a_compilation_and_stack():
-    graphs = [mo.Segments(IDS, 3), mo.Segments(np.sort(IDS), 3), mo.Segments.from_lengths([1, 0, 2], 5)]
+    graphs = [
+        mo.Segments(IDS, 3),
+        mo.Segments(np.sort(IDS), 3),
+        mo.Segments.from_lengths([1, 0, 2], 5),
+    ]
     wanted, traces = [[18, 8, 5], [3, 4, 24], [1, 0, 6]], []
 
     @jax.jit
@@ -125,7 +146,9 @@ def test_updates_of_a_ref_and_fills_take_segments():
 def test_an_empty_segment_gets_the_fill_and_its_gradient(reduce, route):
     def total(fill):
         ends = [0, 9, 1], [0, 1, 0]
-        return mo.gather_segment_reduce(DATA, *ends, 3, reduce, fill_value=fill, mode="drop", **route)
+        return mo.gather_segment_reduce(
+            DATA, *ends, 3, reduce, fill_value=fill, mode="drop", **route
+        )
 
     assert_equals(total(7.0)[1:], [7, 7])
     assert_equals(jax.vmap(total)(DATA[:2])[:, 1:], [[1, 1], [2, 2]])
@@ -136,9 +159,13 @@ def test_an_empty_segment_gets_the_fill_and_its_gradient(reduce, route):
 def test_messages_that_lose_or_are_dropped_do_not_reach_a_gradient(route):
     def best(data, weights):
         ends = [0, 1, 2, -1], [0, 0, -1, 0]
-        return mo.gather_segment_reduce(data, *ends, 1, "amax", weights=weights, mode="drop", **route)[0]
+        return mo.gather_segment_reduce(
+            data, *ends, 1, "amax", weights=weights, mode="drop", **route
+        )[0]
 
-    of_data, of_weights = jax.grad(best, (0, 1))(np.float32([2, -INF, NAN]), np.float32([3, INF, 1, NAN]))
+    of_data, of_weights = jax.grad(best, (0, 1))(
+        np.float32([2, -INF, NAN]), np.float32([3, INF, 1, NAN])
+    )
     assert_equals(of_data, [3, 0, 0])
     assert_equals(of_weights, [2, 0, 0, 0])
 
@@ -147,14 +174,19 @@ def test_messages_that_lose_or_are_dropped_do_not_reach_a_gradient(route):
 def test_a_half_precision_extremum_that_was_rounded_keeps_its_gradient(route):
     def best(data):
         weights = np.float32([1.001, 0.3])
-        return mo.gather_segment_reduce(data, [0, 1], [0, 0], 1, "amax", weights=weights, **route)[0]
+        return mo.gather_segment_reduce(data, [0, 1], [0, 0], 1, "amax", weights=weights, **route)[
+            0
+        ]
 
     assert_equals(jax.grad(best)(jnp.ones(2, jnp.bfloat16)), [1, 0])
 
 
 @both_routes
 def test_an_embedding_bag(route):
-    table, tokens = np.arange(8.0, dtype=np.float32).reshape(4, 2), np.array([[1, 3, -1], [2, -1, -1]])
+    table, tokens = (
+        np.arange(8.0, dtype=np.float32).reshape(4, 2),
+        np.array([[1, 3, -1], [2, -1, -1]]),
+    )
     means = mo.gather_segment_reduce(table, tokens, [[0], [1]], 2, "mean", mode="drop", **route)
     assert_equals(means, [[4, 5], [4, 5]])
 

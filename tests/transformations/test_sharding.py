@@ -61,7 +61,7 @@ def run_sharded(case, mesh, split, mode, function=None, **options):
 
 
 def has_sums_across(case, letters):
-    """Whether shards must meet: in a running count, a dot product or a shared argument's gradient."""
+    """Whether shards must meet: in a running count, a dot product or a shared array's gradient."""
     present = set(letters) & set("".join(case.axes))
     return bool(present & {*case.counts_along, *case.sums_along}) or any(
         present - set(case.axes[at]) for at in case.floats

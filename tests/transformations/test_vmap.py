@@ -131,7 +131,9 @@ def test_a_mapped_ref():
 
 
 @pytest.mark.parametrize("implementation", ["ffi", "xla"])
-@over(named("gather_segment_sum-heads", "gather_segment_reduce-amax", "Segments-amin", "at-mask-get"))
+@over(
+    named("gather_segment_sum-heads", "gather_segment_reduce-amax", "Segments-amin", "at-mask-get")
+)
 def test_two_orders_of_derivative_by_a_table_that_nested_maps_share(case, implementation):
     table, *others = case.arguments("drop")
     axes = (None, *[0] * len(others))

@@ -139,7 +139,9 @@ def _ordered(call, *positions):
     """The call with a Segments in place of the ids at these positions."""
 
     def with_segments(*arrays, **options):
-        given = [mo.Segments(a, N, **options) if at in positions else a for at, a in enumerate(arrays)]
+        given = [
+            mo.Segments(a, N, **options) if at in positions else a for at, a in enumerate(arrays)
+        ]
         return call(*given, **options)
 
     return with_segments
@@ -261,9 +263,17 @@ FUNCTIONAL = [
     Case("edge_dot", "nbf #e nbf #e -> eb", mo.edge_dot, sums_along="f"),
     _segments(mo.segment_var),
     _segments(mo.segment_std),
-    Case("segment_mean-axis", "bef #e -> bnf", functools.partial(mo.segment_mean, num_segments=N, axis=1)),
+    Case(
+        "segment_mean-axis",
+        "bef #e -> bnf",
+        functools.partial(mo.segment_mean, num_segments=N, axis=1),
+    ),
     Case("Segments-sum", "ebf #e -> nbf", _ordered(mo.segment_sum, 1), linear=True),
-    Case("Segments-max", "ebf #e -> nbf", _ordered(functools.partial(mo.segment_max, fill_value=0), 1)),
+    Case(
+        "Segments-max",
+        "ebf #e -> nbf",
+        _ordered(functools.partial(mo.segment_max, fill_value=0), 1),
+    ),
     Case(
         "Segments-select",
         "nbf #e -> ebf",

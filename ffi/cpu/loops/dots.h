@@ -47,10 +47,15 @@ void dot_rows(const EdgeRows& given_rows, const EdgeList& given_edges) {
   const bool straddles = (uintptr_t(rows.senders) | row * sizeof(T)) % 64 != 0;
   for (int64_t i = 0; i < edges.count; ++i) {
     const int64_t edge = edges.numbers[i];
-    const auto sender = [=](const char* nodes, int64_t at) MASKOPS_INLINE_LAMBDA { return row_at<T>(nodes, edges.senders[at], row); };
-    const auto receiver = [=](const char* nodes, int64_t at) MASKOPS_INLINE_LAMBDA { return row_at<T>(nodes, edges.receivers[at], row); };
+    const auto sender = [=](const char* nodes, int64_t at) MASKOPS_INLINE_LAMBDA {
+      return row_at<T>(nodes, edges.senders[at], row);
+    };
+    const auto receiver = [=](const char* nodes, int64_t at) MASKOPS_INLINE_LAMBDA {
+      return row_at<T>(nodes, edges.receivers[at], row);
+    };
     const T *a = sender(rows.senders, i), *b = receiver(rows.receivers, i);
-    const T *later_a = sender(rows.senders, i + ahead), *later_b = receiver(rows.receivers, i + ahead);
+    const T *later_a = sender(rows.senders, i + ahead),
+            *later_b = receiver(rows.receivers, i + ahead);
     const auto fetch = [=](int64_t column) MASKOPS_INLINE_LAMBDA {
       prefetch_line<kL2>(later_a + column), prefetch_line<kL2>(later_b + column);
       if (!kTied) return;
@@ -62,7 +67,8 @@ void dot_rows(const EdgeRows& given_rows, const EdgeList& given_edges) {
       if constexpr (kTied) {
         const TiedRows& ties = rows.ties;
         const T *from = sender(ties.senders, i), *to = receiver(ties.receivers, i);
-        const T weight = row_at<T>(ties.weights.data, edge, ties.weights.step)[head * rows.tied_head_step];
+        const T weight =
+            row_at<T>(ties.weights.data, edge, ties.weights.step)[head * rows.tied_head_step];
         const auto data = load_lanes<lanes>((ties.best_at_senders ? to : from) + column);
         const auto best = load_lanes<lanes>((ties.best_at_senders ? from : to) + column);
         product = if_tied(weight * data, best, product);
@@ -81,7 +87,9 @@ void dot_rows(const EdgeRows& given_rows, const EdgeList& given_edges) {
     }
     for (int64_t head = 0, at = 0; head < heads; ++head, at += width) {
       out[head] = sum_columns<Value>(
-          width, [=](int64_t column, auto lanes) MASKOPS_INLINE_LAMBDA { return term(head, at + column, lanes); },
+          width,
+          [=](int64_t column, auto lanes)
+              MASKOPS_INLINE_LAMBDA { return term(head, at + column, lanes); },
           [=](int64_t column) MASKOPS_INLINE_LAMBDA { fetch(at + column); });
     }
   }

@@ -50,9 +50,11 @@ void reduce_strips(const Messages& given) {
         return block < kBlocks - 1 ? block * kLanes : last;
       };
       // The strip's part of a row.
-      const auto part = [=]<class Of>(Tag<Of>, const char* rows, int64_t number, int64_t step)
-                            MASKOPS_INLINE_LAMBDA { return row_at<Of>(rows + first * sizeof(Of), number, step); };
-      const auto node = [=](const char* nodes, int64_t id) MASKOPS_INLINE_LAMBDA { return part(Tag<T>(), nodes, id, m.row); };
+      const auto part =
+          [=]<class Of>(Tag<Of>, const char* rows, int64_t number, int64_t step)
+              MASKOPS_INLINE_LAMBDA { return row_at<Of>(rows + first * sizeof(Of), number, step); };
+      const auto node = [=](const char* nodes, int64_t id)
+                            MASKOPS_INLINE_LAMBDA { return part(Tag<T>(), nodes, id, m.row); };
       const auto fetch = [=](const auto* row) MASKOPS_INLINE_LAMBDA {
         unrolled<kBlocks>([=](int block) MASKOPS_INLINE_LAMBDA {
           if (block * kLanes * sizeof(*row) % 64 == 0) prefetch_line<kInto>(row + column_of(block));
@@ -61,7 +63,8 @@ void reduce_strips(const Messages& given) {
       };
       const auto weight = [=](ByPosition weights, int64_t i, int block) MASKOPS_INLINE_LAMBDA {
         if constexpr (kWeights == Weights::kPerColumn) {
-          return load_lanes<kLanes>(part(Tag<Value>(), weights.data, i, weights.step) + column_of(block));
+          return load_lanes<kLanes>(part(Tag<Value>(), weights.data, i, weights.step) +
+                                    column_of(block));
         } else {
           const int64_t head = strip->heads[kWeights == Weights::kPerBlock ? block : 0];
           return row_at<Value>(weights.data, i, weights.step)[head];
@@ -158,7 +161,8 @@ void copy_weights(char* copy, const char* data, const int64_t* edges, int64_t co
     return;
   }
   const auto fetch = [=](int64_t i) MASKOPS_INLINE_LAMBDA {
-    if (i < count) prefetch_row<kL1>(weights + edges[i] * edge_step, heads * head_step * sizeof(Value));
+    if (i < count)
+      prefetch_row<kL1>(weights + edges[i] * edge_step, heads * head_step * sizeof(Value));
   };
   for (int64_t i = 0; i < kAhead; ++i) fetch(i);
   for (int64_t i = 0; i < count; ++i, out += heads) {
@@ -185,20 +189,31 @@ MessageLoops message_loops_of() {
                         divide_totals<T>, copy_weights<Value>};
   };
   if constexpr (kOp == MessageOp::kSum && std::is_same_v<T, float>) {
-    static constexpr StripLoop kStrips[] = {
-        kStrip<kOp, T, kFull, 8>, kStrip<kOp, T, kFull, 7>, kStrip<kOp, T, kFull, 6>,
-        kStrip<kOp, T, kFull, 5>, kStrip<kOp, T, kFull, 4>, kStrip<kOp, T, kFull, 3>,
-        kStrip<kOp, T, kFull, 2>, kStrip<kOp, T, kHalf, 2>, kStrip<kOp, T, 4, 2>,
-        kStrip<kOp, T, 1, 3>, kStrip<kOp, T, 1, 1>,
-        kStrip<kOp, T, kFull, 8, kPerBlock>, kStrip<kOp, T, kFull, 4, kPerBlock>,
-        kStrip<kOp, T, kHalf, 8, kPerBlock>, kStrip<kOp, T, 4, 8, kPerBlock>,
-        kStrip<kOp, T, 1, 8, kPerBlock>, kStrip<kOp, T, kFull, 8, kPerColumn>,
-        kStrip<kOp, T, kFull, 4, kPerColumn>, kStrip<kOp, T, 4, 2, kPerColumn>};
+    static constexpr StripLoop kStrips[] = {kStrip<kOp, T, kFull, 8>,
+                                            kStrip<kOp, T, kFull, 7>,
+                                            kStrip<kOp, T, kFull, 6>,
+                                            kStrip<kOp, T, kFull, 5>,
+                                            kStrip<kOp, T, kFull, 4>,
+                                            kStrip<kOp, T, kFull, 3>,
+                                            kStrip<kOp, T, kFull, 2>,
+                                            kStrip<kOp, T, kHalf, 2>,
+                                            kStrip<kOp, T, 4, 2>,
+                                            kStrip<kOp, T, 1, 3>,
+                                            kStrip<kOp, T, 1, 1>,
+                                            kStrip<kOp, T, kFull, 8, kPerBlock>,
+                                            kStrip<kOp, T, kFull, 4, kPerBlock>,
+                                            kStrip<kOp, T, kHalf, 8, kPerBlock>,
+                                            kStrip<kOp, T, 4, 8, kPerBlock>,
+                                            kStrip<kOp, T, 1, 8, kPerBlock>,
+                                            kStrip<kOp, T, kFull, 8, kPerColumn>,
+                                            kStrip<kOp, T, kFull, 4, kPerColumn>,
+                                            kStrip<kOp, T, 4, 2, kPerColumn>};
     return with(kStrips);
   } else if constexpr (std::is_same_v<Value, float>) {
-    static constexpr StripLoop kStrips[] = {kStrip<kOp, T, kFull, kMost>, kStrip<kOp, T, kFull, kMost / 2>,
-                                            kStrip<kOp, T, kFull, 2>, kStrip<kOp, T, 4, 2>, kStrip<kOp, T, 1, 2>,
-                                            kStrip<kOp, T, kFull, 4, kPerColumn>};
+    static constexpr StripLoop kStrips[] = {
+        kStrip<kOp, T, kFull, kMost>, kStrip<kOp, T, kFull, kMost / 2>,
+        kStrip<kOp, T, kFull, 2>,     kStrip<kOp, T, 4, 2>,
+        kStrip<kOp, T, 1, 2>,         kStrip<kOp, T, kFull, 4, kPerColumn>};
     return with(kStrips);
   } else {
     static constexpr StripLoop kStrips[] = {kStrip<kOp, T, kFull, 4>, kStrip<kOp, T, 1, 2>,

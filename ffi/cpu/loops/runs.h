@@ -1,10 +1,5 @@
 // Reduces runs of entries with their accumulators in registers, for any functor of
 // common/reductions.h. The order of the operations is the same at every level.
-//
-// Rows come from a Source, which has
-//   has(i)                   whether entry i takes part
-//   row(i)(column, few)      its element as an accumulator, where `few` is that of for_block
-//   memory(i)                where its row is read from, also for kRowsAhead entries past the runs
 #pragma once
 
 #include "cpu/loops/rows.h"
@@ -78,25 +73,30 @@ template <class R>
   }
 }
 
+// Entry i is the row at values + sources[i], which is known for kRowsAhead entries past the runs.
+template <class R>
 struct RowRuns {
+  MASKOPS_INLINE const auto* row(int64_t i) const { return values + sources[i]; }
+
   Runs runs;
-  int64_t width, pitch;  // of the rows of accumulators
+  int64_t width;
+  const typename R::Value* values;
+  const int64_t* sources;
 };
 
 // For rows that kBlocks blocks of kCount columns cover. Where they more than cover it, the last
 // ones overlap, and compute some columns twice.
-template <class R, int kCount, int kBlocks, class Source>
-MASKOPS_INLINE void reduce_in_registers(typename R::Acc* __restrict out, const RowRuns shape,
-                                        const Source source) {
-  const int64_t last = shape.width - kCount;
-  const int64_t ahead = rows_ahead(shape.width * sizeof(*source.memory(0)));
+template <class R, int kCount, int kBlocks>
+MASKOPS_INLINE void reduce_in_registers(typename R::Acc* __restrict out, const RowRuns<R> rows) {
+  const int64_t last = rows.width - kCount;
+  const int64_t ahead = rows_ahead(rows.width * sizeof(*rows.values));
   const auto for_blocks = [=](auto visit) MASKOPS_INLINE_LAMBDA {
 #pragma GCC unroll 8
     for (int block = 0; block < kBlocks; ++block) {
       visit(block, block < kBlocks / 2 || block * kCount < last ? block * kCount : last);
     }
   };
-  for (int64_t run = 0; run < shape.runs.count; ++run, out += shape.pitch) {
+  for (int64_t run = 0; run < rows.runs.count; ++run, out += rows.width) {
     Lanes<R, kCount> lanes[kBlocks];
     const auto for_lanes = [&](auto visit) MASKOPS_INLINE_LAMBDA {
       for_blocks([&](int block, int64_t first) MASKOPS_INLINE_LAMBDA {
@@ -106,17 +106,17 @@ MASKOPS_INLINE void reduce_in_registers(typename R::Acc* __restrict out, const R
     };
     for_lanes([](auto& acc, int64_t i, int64_t, auto)
                   MASKOPS_INLINE_LAMBDA { acc.set(i, R::identity()); });
-    for (int64_t entry = shape.runs.starts[run]; entry < shape.runs.starts[run + 1]; ++entry) {
-      const auto* later = source.memory(entry + ahead);
+    for (int64_t entry = rows.runs.starts[run]; entry < rows.runs.starts[run + 1]; ++entry) {
+      const auto* later = rows.row(entry + ahead);
       for_blocks([=](int, int64_t first) MASKOPS_INLINE_LAMBDA {
         if (kCount * sizeof(*later) == 64 || first % (64 / sizeof(*later)) == 0)
           prefetch_line<kL1>(later + first);
       });
-      prefetch_line<kL1>(later + shape.width - 1);
-      if (!source.has(entry)) continue;
-      for_lanes(
-          [row = source.row(entry)](auto& acc, int64_t i, int64_t column, auto few)
-              MASKOPS_INLINE_LAMBDA { acc.set(i, R::combine(acc.get(i), row(column, few))); });
+      prefetch_line<kL1>(later + rows.width - 1);
+      for_lanes([row = rows.row(entry)](auto& acc, int64_t i, int64_t column, auto few)
+                    MASKOPS_INLINE_LAMBDA {
+                      acc.set(i, R::combine(acc.get(i), lift<R, few>(row[column])));
+                    });
     }
     for_lanes([out](auto& acc, int64_t i, int64_t column, auto)
                   MASKOPS_INLINE_LAMBDA { out[column] = acc.get(i); });
@@ -124,13 +124,12 @@ MASKOPS_INLINE void reduce_in_registers(typename R::Acc* __restrict out, const R
 }
 
 // Picks the widest blocks that rows of at least two elements fill.
-template <class R, int kCount, class Source>
-MASKOPS_INLINE void reduce_in_two_blocks(typename R::Acc* out, const RowRuns& shape,
-                                         const Source& source) {
+template <class R, int kCount>
+MASKOPS_INLINE void reduce_in_two_blocks(typename R::Acc* out, const RowRuns<R>& rows) {
   if constexpr (kCount > 2) {
-    if (shape.width <= kCount) return reduce_in_two_blocks<R, kCount / 2>(out, shape, source);
+    if (rows.width <= kCount) return reduce_in_two_blocks<R, kCount / 2>(out, rows);
   }
-  reduce_in_registers<R, kCount, 2>(out, shape, source);
+  reduce_in_registers<R, kCount, 2>(out, rows);
 }
 
 // Wider rows would have to be taken a strip of columns at a time. That reads a long run in strides,
@@ -141,33 +140,17 @@ MASKOPS_INLINE bool fits_registers(int64_t width) {
 }
 
 // For rows that fits_registers().
-template <class R, class Source>
-MASKOPS_INLINE void reduce_row_runs(typename R::Acc* out, const RowRuns& shape,
-                                    const Source& source) {
-  const int64_t row_bytes = shape.width * sizeof(*source.memory(0));
-  if (shape.runs.starts[0] == 0) {
-    for (int64_t i = 0; i < rows_ahead(row_bytes); ++i)
-      prefetch_row<kL1>(source.memory(i), row_bytes);
+template <class R>
+MASKOPS_INLINE void reduce_row_runs(typename R::Acc* out, const RowRuns<R>& rows) {
+  const int64_t row_bytes = rows.width * sizeof(*rows.values);
+  if (rows.runs.starts[0] == 0) {
+    for (int64_t i = 0; i < rows_ahead(row_bytes); ++i) prefetch_row<kL1>(rows.row(i), row_bytes);
   }
   constexpr int kCount = kVectorBytes / sizeof(typename R::Value);
-  if (shape.width > 4 * kCount) return reduce_in_registers<R, kCount, 8>(out, shape, source);
-  if (shape.width > 2 * kCount) return reduce_in_registers<R, kCount, 4>(out, shape, source);
-  reduce_in_two_blocks<R, kCount>(out, shape, source);
+  if (rows.width > 4 * kCount) return reduce_in_registers<R, kCount, 8>(out, rows);
+  if (rows.width > 2 * kCount) return reduce_in_registers<R, kCount, 4>(out, rows);
+  reduce_in_two_blocks<R, kCount>(out, rows);
 }
-
-// The rows of a scatter's updates.
-template <class R>
-struct UpdateRows {
-  MASKOPS_INLINE bool has(int64_t) const { return true; }
-  MASKOPS_INLINE const auto* memory(int64_t i) const { return values + sources[i]; }
-  MASKOPS_INLINE auto row(int64_t i) const {
-    return [row = memory(i)](int64_t column, auto few)
-               MASKOPS_INLINE_LAMBDA { return lift<R, few>(row[column]); };
-  }
-
-  const typename R::Value* values;
-  const int64_t* sources;
-};
 
 template <class R>
 bool combine_runs(char* data, const Runs& runs, const Entries& block, const Rows& rows) {
@@ -189,7 +172,7 @@ bool combine_runs(char* data, const Runs& runs, const Entries& block, const Rows
     if (rows.source_step != 1 || !fits_registers<R>(rows.width)) return false;
     Offsets sources;
     locate_sources(sources, entries, begin, end);
-    reduce_row_runs<R>(out, {runs, rows.width, rows.width}, UpdateRows<R>{values, sources});
+    reduce_row_runs<R>(out, {runs, rows.width, values, sources});
     return true;
   }
   return false;

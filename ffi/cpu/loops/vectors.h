@@ -33,7 +33,8 @@ MASKOPS_INLINE Vector<Arithmetic<T>, kLanes> load_lanes(const T* from) {
   } else if constexpr (std::is_same_v<T, BFloat>) {
     for (int i = 0; i < kLanes; ++i) lanes[i] = to_float(from[i]);
   } else if constexpr (std::is_same_v<T, Half> && kLanes % kHalves == 0) {
-    for (int i = 0; i < kLanes; i += kHalves) to_floats(reinterpret_cast<float*>(&lanes) + i, from + i);
+    for (int i = 0; i < kLanes; i += kHalves)
+      to_floats(reinterpret_cast<float*>(&lanes) + i, from + i);
   } else if constexpr (std::is_same_v<T, Half>) {
     for (int i = 0; i < kLanes; ++i) lanes[i] = one_to_float(from[i]);
   } else {
