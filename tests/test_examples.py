@@ -19,6 +19,8 @@ def test_merge_embeddings(capsys):
     assert capsys.readouterr().out.splitlines() == [
         "merged, first feature: [[5.0, 100.0, 200.0, 7.0], [300.0, 3.0, 9.0, 2.0]]",
         "gradient of each patch: [100.0, 200.0, 300.0, 0.0]",
+        "without the second image: at.set: the number of values 2 differs from the number of "
+        "cells 3 that are selected",
     ]
 
 

@@ -18,7 +18,7 @@ def like_x(body: Callable[..., Array]) -> Callable[..., Array]:
 
     @functools.wraps(body)
     def typed(call: Call, *arguments: Any) -> Array:
-        x = next(own for own in arguments if isinstance(own, Array | np.ndarray))
+        x: Any = next(own for own in arguments if isinstance(own, Array | np.ndarray))
         if _is_keys(x):
             return _word_by_word(body, call, x.dtype, arguments)
         return weak_like(x, body(call, *arguments))

@@ -10,16 +10,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_maskops import _dtypes
-from jax_maskops._ops import index_items, inputs
+from jax_maskops._ops import index_items, inputs, subscript_updates
 from jax_maskops._ops.array_types import like_x, weak_like
-from jax_maskops._ops.call import Call, clipped
-from jax_maskops._ops.counts import Length, require
+from jax_maskops._ops.call import Call
 from jax_maskops._ops.index_items import Arrays
 from jax_maskops._ops.options import Implementation, Mode, Options, resolve
 from jax_maskops._ops.program import program
-from jax_maskops._ops.subscript import Counted, Index, Subscript
-from jax_maskops._primitives.check import After
-from jax_maskops._primitives.statuses import Range
+from jax_maskops._ops.subscript import Index, Subscript
 from jax_maskops._shapes import numpy_index
 from jax_maskops._shapes.numpy_index import Mask
 
@@ -160,7 +157,9 @@ class Selected:
 
         with _dtypes.allowing(*(array.dtype for own in arrays for array in own)):
             arrays = jax.tree.map(jnp.asarray, arrays)
-        return weak_like(x, Subscript(call, index, x, arrays).apply(typed, unique))
+        return weak_like(
+            x, subscript_updates.apply(Subscript(call, index, x, arrays), typed, unique)
+        )
 
     def get(
         self,
@@ -253,24 +252,8 @@ def _write(
     arrays: Arrays,
 ) -> Array:
     reduce, cells = _reduction(call, reduce, x.dtype), Subscript(call, index, x, arrays)
-    counted = None if count is None else _counted(call, count, values, cells.last_axis)
-    return cells.write(values.astype(x.dtype), reduce, unique, counted)
-
-
-def _counted(call: Call, count: Array, values: Array, axis: int | None) -> Counted:
-    if count.ndim:
-        raise ValueError(f"{call.name}: count has shape {count.shape}; expected a scalar")
-    if axis is None:
-        raise ValueError(f"{call.name}: count is given, but the index has no mask or index array")
-    if values.ndim < -axis:
-        raise ValueError(
-            f"{call.name}: values has shape {values.shape}, so count has no axis to count along"
-        )
-    size = values.shape[axis]
-    token = require(call, [(count, Range(0, size, f"count {{}} does not fit {size} values"))])
-    with _dtypes.allowing(count.dtype):
-        count = clipped(count, 0, size).astype(_dtypes.counter(size))
-    return Counted(Length(After()(token, count), size), axis)
+    real = None if count is None else subscript_updates.first_values(cells, values, count)
+    return subscript_updates.write(cells, values.astype(x.dtype), reduce, unique, real)
 
 
 @like_x
@@ -285,11 +268,11 @@ def _move(
     arrays: Arrays,
     its_arrays: Arrays,
 ) -> Array:
-    reduce, selection = (
-        _reduction(call, reduce, x.dtype),
+    target, selection = (
+        Subscript(call, index, x, arrays),
         Subscript(call, its_index, source, its_arrays),
     )
-    return Subscript(call, index, x, arrays).move(selection, reduce, unique)
+    return subscript_updates.move(target, selection, _reduction(call, reduce, x.dtype), unique)
 
 
 @like_x

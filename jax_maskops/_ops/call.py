@@ -150,8 +150,7 @@ class Call:
         result, fill = address.read(x), self.fill(fill, x.dtype)
         if fill is None or address.gather.checked or not address.indices:
             return result
-        rows = address.gather.layout.per_row(x.shape, [index.shape for index in address.indices])
-        return self.fill_where(result, ~address.read(constant(True, rows, np.bool_)), fill)
+        return self.fill_where(result, ~address.is_kept(x), fill)
 
     def fill(self, given: Array | None, dtype: np.dtype) -> Array | None:
         """What a read gives where there is nothing, or None for the zero that kernels write."""
@@ -191,6 +190,21 @@ class Address:
     token: Array
     indices: Sequence[Array]
     ordering: Array | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it names all of x, in order."""
+        return all(target is not None and target.whole for target in self.gather.layout.targets)
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether it could name a cell twice."""
+        return self.gather.layout.most_duplicates([index.shape for index in self.indices]) != 1
+
+    def is_kept(self, x: Array) -> Array:
+        """Where no index is out of range, in a shape that broadcasts to the update space."""
+        rows = self.gather.layout.per_row(x.shape, [index.shape for index in self.indices])
+        return self.read(constant(True, rows, np.bool_))
 
     def update_shape(self, x: Array) -> Shape:
         return self.gather.layout.update_shape(x.shape, [index.shape for index in self.indices])

@@ -13,8 +13,15 @@ from jax_maskops._ops.call import Call
 from jax_maskops._plain.scatter import ties_with
 from jax_maskops._primitives.kernel import broadcast, constant, sharded_like
 
-_COMBINE = {"sum": jnp.add, "prod": jnp.multiply, "amin": jnp.minimum, "amax": jnp.maximum}
-_COMBINE |= {"subtract": jnp.subtract, "divide": jnp.divide, "power": jnp.power}
+_COMBINE: dict[str, Callable[[Array, Array], Array]] = {
+    "sum": jnp.add,
+    "subtract": jnp.subtract,
+    "prod": jnp.multiply,
+    "divide": jnp.divide,
+    "power": jnp.power,
+    "amin": jnp.minimum,
+    "amax": jnp.maximum,
+}
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -161,11 +161,9 @@ def repeat_interleave(
     if repeats.shape not in ((), (1,), (slices,)):
         raise ValueError(f"{name}: repeats has shape {repeats.shape}; expected () or {(slices,)}")
     known = None if inputs.is_traced(repeats) else np.asarray(repeats)
-    if output_size is None and known is None:
-        raise TypeError(
-            f"{name}: output_size is needed when repeats is traced, as shapes are static"
-        )
     if output_size is None:
+        if known is None:
+            raise TypeError(f"{name}: output_size is needed when repeats is traced")
         output_size = int(np.broadcast_to(known, slices).clip(0).sum(dtype=np.int64))
     size = inputs.static_size(name, "output_size", output_size)
     options = resolve(name, mode, implementation, deterministic)

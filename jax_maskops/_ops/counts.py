@@ -29,6 +29,11 @@ class Length(NamedTuple):
     def of(call: Call, mask: Array) -> "Length":
         return Length(count_selected(call, mask, mask.shape), mask.size)
 
+    @staticmethod
+    def known(size: int) -> "Length":
+        with _dtypes.allowing(_dtypes.counter(size)):
+            return Length(jnp.asarray(size, _dtypes.counter(size)), size)
+
     def within(self, low: int, high: int, message: str) -> Condition:
         return self.value, Range(low, high, message)
 

@@ -85,6 +85,15 @@ class Region:
         else:
             self._cut(starts, block)
 
+    def read(self) -> Array:
+        return self.cells if self.address.is_whole else self.address.read(self.cells)
+
+    def overwritten(self, values: Array, unique: bool = False) -> Array:
+        """`cells`, with new values for all that `read` gives."""
+        if self.address.is_whole:
+            return values
+        return self.address.write(self.cells, values, "assign", unique=unique)
+
     def put_back(self, cells: Array) -> Array:
         """x, given a new value for `cells`."""
         if not self.is_block:

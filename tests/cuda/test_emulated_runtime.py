@@ -67,7 +67,9 @@ def test_operations_of_the_default_routes(name, shim):
 @pytest.mark.parametrize("edges", [20_000, 200_000])
 @pytest.mark.parametrize("reduce", ["sum", "mean", "amax"])
 def test_a_call_with_segments_is_two_kernels_and_no_sort(reduce, edges, shim):
-    senders, receivers = jax.block_until_ready([mo.Segments(np.arange(edges) % n, 999) for n in (999, 7)])
+    senders, receivers = jax.block_until_ready(
+        [mo.Segments(np.arange(edges) % n, 999) for n in (999, 7)]
+    )
     x = jnp.ones((999, 4))
     send = jax.jit(lambda x, *ends: mo.gather_segment_reduce(x, *ends, reduce=reduce))
     assert counted(shim, send, x, senders, receivers) == (2, 0, 0)

@@ -70,6 +70,21 @@ def call(name, operands, result, attributes):
     return np.asarray(jax.ffi.ffi_call(f"maskops_{name}", like)(*operands, **attributes))
 
 
+@pytest.mark.parametrize(
+    ("counts", "numbers", "totals"),
+    [
+        (ones(4, 3), ones(4, 5, dtype="i4"), ones(4, dtype="i4")),
+        (MASK, ones(3, 5, dtype="i4"), ones(4, dtype="i4")),
+        (MASK, ones(5, 5, dtype="i4"), ones(5, dtype="i4")),
+        (MASK, ones(4, 5, dtype="i2"), ones(4, dtype="i2")),
+        (MASK, ones(4, 5, dtype="i4"), ones(4, dtype="i1")),
+    ],
+)
+def test_a_list_of_cells_that_does_not_fit_is_refused(counts, numbers, totals):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="INVALID_ARGUMENT"):
+        jax.block_until_ready(jax.ffi.ffi_call("maskops_list_cells", [numbers, totals])(counts))
+
+
 def assert_refused(*arguments):
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="INVALID_ARGUMENT"):
         call(*arguments)

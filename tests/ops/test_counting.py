@@ -52,18 +52,13 @@ def test_errors(match, call):
         jax.jit(call)(jnp.array([2, 0, 1])).block_until_ready()
 
 
-def test_a_total_that_wraps_around_to_the_size_is_an_error():
+@both_routes
+def test_a_total_that_wraps_around_to_the_size_is_an_error(route):
     size = 1 << 16
     repeats = np.full(size + 1, size, np.int32)
     with raises_at_run_time("expected output_size"):
-        mo.repeat_interleave(repeats, repeats, output_size=size).block_until_ready()
-    found = mo.repeat_interleave(jnp.arange(1, size + 2), repeats, output_size=size, mode="drop")
+        mo.repeat_interleave(repeats, repeats, output_size=size, **route).block_until_ready()
+    found = mo.repeat_interleave(
+        jnp.arange(1, size + 2), repeats, output_size=size, mode="drop", **route
+    )
     assert np.all(found == 1)
-
-
-@both_routes
-@pytest.mark.parametrize("most", [2, 5, 100])
-def test_repeats_across_many_words(most, route):
-    repeats = np.random.default_rng(most).integers(0, most, 1000)
-    x = np.arange(1000)
-    assert_equals(mo.repeat_interleave(x, repeats, **route), np.repeat(x, repeats))

@@ -82,7 +82,7 @@ def test_drop_communicates_nothing_along_batch_and_features(case, kind):
     summed = has_sums_across(case, "bf")
     assert operations(compiled) == ({"all-reduce"} if summed else set())
     if forced or kind == AUTO:
-        assert bool(kernels(compiled.as_text())) == bool(forced and case.has_kernels)
+        assert bool(kernels(compiled.as_text())) == bool(forced)
 
 
 @either_type
