@@ -32,10 +32,23 @@ def index_put(
     deterministic: bool | None = None,
     wrap_negative_indices: bool = True,
 ) -> Array:
-    """Returns x after `x[tuple(indices)] = values`, or with `accumulate`, after adding them there.
+    """Returns x after `x[tuple(indices)] = values`.
 
-    `indices` is a tuple or list of anything that `at` takes in an index, except uint8 arrays, which
-    torch reads as masks and NumPy as positions.
+    Args:
+        x: The array to start from. The result has its shape and dtype.
+        indices: A tuple or list of anything that `at` takes in an index.
+        values: They broadcast to the cells, or are a selection, `at(v)[other]`.
+        accumulate: Whether to add the values, once for each time that a cell is named.
+        mode, implementation, deterministic: See `options`.
+        wrap_negative_indices: Whether a negative index counts from the end, or is out of range.
+
+    Raises:
+        IndexError: If NumPy would refuse the index.
+        TypeError: If the values cannot be cast to x's dtype under the `same_kind` rule, or an index
+            is uint8, which torch reads as a mask and NumPy as positions.
+        ValueError: If the values do not broadcast.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range, or the values do not
+            match a mask's count.
 
     >>> mo.index_put(jnp.zeros((2, 3), int), (jnp.array([1]), slice(None, None, 2)), 7).tolist()
     [[0, 0, 0], [7, 0, 7]]
@@ -61,11 +74,21 @@ class at:
 
     The methods are `get`, `set`, `add`, `subtract`, `multiply`, `divide`, `power`, `min`, `max` and
     `apply`. The index is any NumPy index, and may hold `jax.ds(start, size)`. Unlike with `x.at`,
-    masks may be traced, and an index out of range is an error unless `mode` says otherwise.
+    masks may be traced.
 
     Along a mask's axis, values have length 1 or one for each selected cell. They may be another
     selection, `at(v)[other]`, or with `count=n`, an array of which only the first n are real. Those
     counts must equal the mask's.
+
+    Args:
+        x: The array to read, or to return an updated copy of.
+
+    Raises:
+        IndexError: If NumPy would refuse the index.
+        TypeError: If the values cannot be cast to x's dtype under the `same_kind` rule, or a slice
+            bound is traced.
+        ValueError: If the values do not broadcast.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range, or counts differ.
 
     >>> x = jnp.arange(6)
     >>> jax.jit(lambda x: mo.at(x)[x % 2 == 1].set(jnp.array([10, 20, 30])))(x).tolist()

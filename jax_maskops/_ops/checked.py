@@ -41,8 +41,15 @@ def checked[**Arguments, Results](f: Callable[Arguments, Results]) -> Callable[A
     """Wraps f, from outside any `jit`, so that a failed check costs none of its results.
 
     Checks that are traced inside f drop bad entries and record the first error. The wrapper waits
-    for f's work, and then raises that error as a `CheckError` with f's results. So donated arrays
-    and Refs survive, no device waits in the middle of a program, and no mesh can hang.
+    for f's work before it raises. So donated arrays and Refs survive, no device waits in the middle
+    of a program, and no mesh can hang.
+
+    Args:
+        f: Any function, usually a jitted one.
+
+    Raises:
+        CheckError: From the wrapper, if a check failed. It holds f's results.
+        TypeError: If the wrapper is called inside a JAX transformation.
 
     >>> total = mo.checked(jax.jit(lambda data, ids: mo.segment_sum(data, ids, 2)))
     >>> total(jnp.array([1, 2, 3]), jnp.array([0, 1, 0])).tolist()

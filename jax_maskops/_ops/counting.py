@@ -33,12 +33,21 @@ def nonzero(
     mode: Mode = None,
     implementation: Implementation = None,
 ) -> Any:
-    """The coordinates of the elements that are not zero, in row-major order: one row for each.
+    """The coordinates of the elements that are not zero, in row-major order.
 
-    With `as_tuple` the result is one vector for each axis instead. `size` fixes the number of rows,
-    and is needed when x is traced. More elements than that are an error, or are cut under
-    `mode="drop"`. Padding is `fill_value`, an integer or one for each axis. By default it is each
-    axis's size, which is out of range, so that `mode="drop"` ignores it.
+    `out[k]` is the position of the k-th such element, so the result is `[size, x.ndim]`.
+
+    Args:
+        x: Numbers or bools.
+        size: The number of rows, by default as many as there are. Under `mode="drop"` more are cut.
+        as_tuple: Whether to return one vector for each axis instead.
+        fill_value: What pads the result: an integer, or one for each axis. By default it is each
+            axis's size, which is out of range, so that `mode="drop"` ignores it.
+        mode, implementation: See `options`.
+
+    Raises:
+        TypeError: If x is traced and `size` is not given.
+        JaxRuntimeError: Under `mode="raise"`, if `size` is too small.
 
     >>> mo.nonzero(jnp.array([[0, 5], [7, 0]]), size=3).tolist()
     [[0, 1], [1, 0], [2, 2]]
@@ -96,11 +105,22 @@ def bincount(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """Counts each integer in a vector: `out[n]` sums `weights[i]`, or 1, where `x[i] == n`.
+    """Counts how often each integer occurs in a vector.
 
-    The result has `length` places, which is needed when x is traced. By default it has enough for
-    the largest value, and at least `minlength`. A value that is negative or does not fit is an
-    error, or is left out under `mode="drop"`. Floating weights keep their dtype.
+    `out[n]` is the sum of `weights[i]` over every i that has `x[i] == n`.
+
+    Args:
+        x: A vector of integers.
+        weights: A vector like x, by default of ones. The result has its dtype, or the default
+            integer one if it is a narrower integer or bool.
+        minlength: The least length of the result.
+        length: Its length, by default enough for the largest value.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If x is traced and `length` is not given.
+        ValueError: If the shapes do not fit, or `length` is below `minlength`.
+        JaxRuntimeError: Under `mode="raise"`, if a value is negative or does not fit.
 
     >>> mo.bincount(jnp.array([0, 2, 2]), length=4).tolist()
     [1, 0, 2, 0]
@@ -141,11 +161,24 @@ def repeat_interleave(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """Repeats slice i of x along `dim`, `repeats[i]` times. Without `dim`, x is flattened first.
+    """Repeats each slice of x along `dim`.
 
-    `repeats` is a vector with one count for each slice, or one count for all. `output_size` is
-    their total, and is needed when they are traced. A negative count or another total is an error.
-    Under `mode="drop"` the former is 0, and the result is cut or padded with 0.
+    For `dim=0`, the result is `repeats[0]` copies of `x[0]`, then `repeats[1]` of `x[1]`, and so
+    on.
+
+    Args:
+        x: The array to read.
+        repeats: A vector with one count for each slice, or one count for all.
+        dim: The axis. Without it, x is flattened first.
+        output_size: The total of the counts. Under `mode="drop"` the result is cut or padded with 0
+            to this length, and a negative count is 0.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If the counts are traced and `output_size` is not given.
+        ValueError: If there are not as many counts as slices.
+        JaxRuntimeError: Under `mode="raise"`, if a count is negative, or the total is not
+            `output_size`.
 
     >>> mo.repeat_interleave(jnp.array([7, 8, 9]), jnp.array([2, 0, 1])).tolist()
     [7, 7, 9]

@@ -28,9 +28,24 @@ def scatter(
 ) -> Array:
     """Writes `src` into x at the positions that `index` gives along `dim`.
 
-    For `dim=0` in two dimensions, `out[index[i, j], j] = src[i, j]`. The index has x's rank, may be
-    smaller than x and `src`, and is never broadcast. `src` may be a scalar, also passed as `value`.
-    Of several writes to one cell the last wins, unless `reduce` names a reduction.
+    For `dim=0` in two dimensions, `out[index[i, j], j] = src[i, j]`. Of several writes to one cell
+    the last wins.
+
+    Args:
+        x: The array to start from. The result has its shape and dtype.
+        dim: The axis that the index addresses.
+        index: Integers with x's rank. They may be smaller than `src`, and than x along the other
+            axes, and are never broadcast.
+        src: The values, or one scalar for all.
+        value: A scalar, in place of `src`.
+        reduce: A reduction of `scatter_reduce`, in place of the overwrite.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        TypeError: If `src` cannot be cast to x's dtype under the `same_kind` rule.
+        ValueError: If the index does not fit x or `src`.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> mo.scatter(jnp.zeros(4, int), 0, jnp.array([2, 0]), jnp.array([7, 8])).tolist()
     [8, 0, 7, 0]
@@ -53,7 +68,23 @@ def scatter_add(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """Adds `src` into x at the positions that `index` gives along `dim`; shapes as in `scatter`.
+    """Adds `src` into x at the positions that `index` gives along `dim`.
+
+    For `dim=0` in two dimensions, `out[index[i, j], j] += src[i, j]`.
+
+    Args:
+        x: The array to start from. The result has its shape and dtype.
+        dim: The axis that the index addresses.
+        index: Integers with x's rank. They may be smaller than `src`, and than x along the other
+            axes, and are never broadcast.
+        src: The values, or one scalar for all.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        TypeError: If `src` cannot be cast to x's dtype under the `same_kind` rule.
+        ValueError: If the index does not fit x or `src`.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> mo.scatter_add(jnp.zeros(3, int), 0, jnp.array([2, 0, 2]), jnp.array([1, 2, 3])).tolist()
     [2, 0, 4]
@@ -75,9 +106,27 @@ def scatter_reduce(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """Reduces `src` into x with "sum", "prod", "mean", "amax" or "amin"; shapes as in `scatter`.
+    """Reduces `src` into x at the positions that `index` gives along `dim`.
 
-    With `include_self=False`, x takes no part in the cells that receive an update.
+    For `dim=0` in two dimensions, `out[n, j]` is the reduction of `x[n, j]` and every `src[i, j]`
+    that has `index[i, j] == n`. Ties share the gradient of an extremum.
+
+    Args:
+        x: The array to start from. The result has its shape and dtype.
+        dim: The axis that the index addresses.
+        index: Integers with x's rank. They may be smaller than `src`, and than x along the other
+            axes, and are never broadcast.
+        src: The values, or one scalar for all.
+        reduce: `"sum"`, `"prod"`, `"mean"`, `"amax"` or `"amin"`.
+        include_self: Whether x takes part in the cells that get an update. Other cells keep x.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        TypeError: If `src` cannot be cast to x's dtype under the `same_kind` rule, or that dtype
+            has no such reduction.
+        ValueError: If the index does not fit x or `src`.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> x, index, src = jnp.full(2, 9.0), jnp.array([0, 0]), jnp.array([1.0, 2.0])
     >>> mo.scatter_reduce(x, 0, index, src, "mean", include_self=False).tolist()
@@ -102,6 +151,18 @@ def gather(
 
     For `dim=1` in two dimensions, `out[i, j] = x[i, index[i, j]]`.
 
+    Args:
+        x: The array to read.
+        dim: The axis that the index addresses.
+        index: Integers with x's rank. They may be smaller than x along the other axes, and are
+            never broadcast. A negative one is out of range.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        ValueError: If the index does not fit x.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
+
     >>> mo.gather(jnp.array([[1, 2], [3, 4]]), 1, jnp.array([[1], [0]])).tolist()
     [[2], [3]]
     """
@@ -123,8 +184,19 @@ def take_along_dim(
 ) -> Array:
     """`gather`, where x and `indices` broadcast along the other axes, as in NumPy.
 
-    The indices have x's rank, and negative ones count from the end. Without `dim`, both arrays are
-    flattened first. An index out of range is an error.
+    For `dim=1` in two dimensions, `out[i, j] = x[i, indices[i, j]]`.
+
+    Args:
+        x: The array to read.
+        indices: Integers with x's rank.
+        dim: The axis that they address. Without it, both arrays are flattened first.
+        mode, implementation, deterministic: See `options`.
+        wrap_negative_indices: Whether a negative index counts from the end, or is out of range.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        ValueError: If the shapes do not broadcast.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> mo.take_along_dim(jnp.array([[1, 2], [3, 4]]), jnp.array([[-1]]), 1).tolist()
     [[2], [4]]
@@ -151,10 +223,28 @@ def put_along_axis(
     deterministic: bool | None = None,
     wrap_negative_indices: bool = True,
 ) -> Array:
-    """`scatter_reduce` with Paddle's arguments, where "assign" overwrites.
+    """Writes or reduces values into x along an axis, with Paddle's arguments.
 
-    Indices and values broadcast as in NumPy's `put_along_axis`, or follow the rule of `scatter`
-    with `broadcast=False`. Negative indices count from the end.
+    For `axis=0` in two dimensions, `out[indices[i, j], j] = values[i, j]`.
+
+    Args:
+        x: The array to start from. The result has its shape and dtype.
+        indices: Integers with x's rank.
+        values: An array or a scalar.
+        axis: The axis that the indices address.
+        reduce: `"assign"`, where the last of duplicates wins, or a reduction of `scatter_reduce`.
+        include_self: Whether x takes part in the cells that get an update. Other cells keep x.
+        broadcast: Whether indices and values broadcast as in NumPy, or follow the rule of
+            `scatter`.
+        mode, implementation, deterministic: See `options`.
+        wrap_negative_indices: Whether a negative index counts from the end, or is out of range.
+
+    Raises:
+        IndexError: If `axis` is not an axis of x.
+        TypeError: If the values cannot be cast to x's dtype under the `same_kind` rule, or that
+            dtype has no such reduction.
+        ValueError: If the shapes do not fit.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> mo.put_along_axis(jnp.zeros((2, 3), int), jnp.array([[-1]]), 5, axis=1).tolist()
     [[0, 0, 5], [0, 0, 5]]

@@ -25,13 +25,15 @@ def _in_place[**Arguments](
         function(InPlace(x), *args, **kwargs)
 
     update.__name__ = update.__qualname__ = f"{name}_"
-    update.__doc__ = f"""`{name}` in place: x is a `jax.Ref`, which receives the result.
-
-    >>> x = jax.new_ref(jnp.array([1, 2, 3]))
-    >>> mo.{name}_(x, {arguments})
-    >>> x[...].tolist()
-    {result}
-    """
+    _summary, *details, _example = (inspect.getdoc(function) or "\n\n").split("\n\n")
+    example = f">>> x = jax.new_ref(jnp.array([1, 2, 3]))\n>>> mo.{name}_(x, {arguments})"
+    update.__doc__ = "\n\n".join(
+        [
+            f"`{name}` in place: x is a `jax.Ref`, which receives the result.",
+            *details,
+            f"{example}\n>>> x[...].tolist()\n{result}",
+        ]
+    )
     update.__signature__ = inspect.signature(function).replace(return_annotation=None)  # type: ignore[attr-defined]
     return update
 

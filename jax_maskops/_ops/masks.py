@@ -22,8 +22,18 @@ def masked_fill(
 ) -> Array:
     """Returns x with `value` wherever `mask` is true.
 
-    x and the mask broadcast together. `value` is a scalar, or an array that broadcasts to the
-    result; it has a gradient.
+    `out[i] = value[i] if mask[i] else x[i]`.
+
+    Args:
+        x: The array to start from. The result has its dtype.
+        mask: Bools, which broadcast together with x.
+        value: A scalar, or an array that broadcasts to the result. It has a gradient.
+        implementation: See `options`.
+
+    Raises:
+        TypeError: If the value cannot be cast to x's dtype under the `same_kind` rule, or the mask
+            is not bool.
+        ValueError: If the shapes do not broadcast.
 
     >>> mo.masked_fill(jnp.array([1, 2, 3]), jnp.array([True, False, True]), 0).tolist()
     [0, 2, 0]
@@ -44,8 +54,20 @@ def masked_scatter(
 ) -> Array:
     """Returns x with the cells that `mask` selects replaced by the elements of `source`, in order.
 
-    x and the mask broadcast together. `source` has any shape and is read in row-major order; its
-    surplus is ignored. If it runs out, that is an error, or under `mode="drop"` x keeps its values.
+    The k-th selected cell, in row-major order, gets `source.ravel()[k]`.
+
+    Args:
+        x: The array to start from. The result has its dtype.
+        mask: Bools, which broadcast together with x.
+        source: An array of any shape. Its surplus is ignored. Under `mode="drop"` x keeps its
+            values once the source runs out.
+        mode, implementation: See `options`.
+
+    Raises:
+        TypeError: If the source cannot be cast to x's dtype under the `same_kind` rule, or the mask
+            is not bool.
+        ValueError: If the shapes do not broadcast.
+        JaxRuntimeError: Under `mode="raise"`, if the source is too short.
 
     >>> mask = jnp.array([True, False, True, False])
     >>> mo.masked_scatter(jnp.array([1, 2, 3, 4]), mask, jnp.array([10, 20, 30])).tolist()
@@ -68,9 +90,20 @@ def masked_select(
 ) -> Array:
     """Returns a vector of the cells that `mask` selects, in row-major order.
 
-    x and the mask broadcast together. `size` fixes the length, and is needed when the mask is
-    traced. A shorter selection is padded with `fill_value`; a longer one is an error, or is cut
-    under `mode="drop"`.
+    `out[k]` is the k-th element of x at which the mask is true.
+
+    Args:
+        x: The array to read.
+        mask: Bools, which broadcast together with x.
+        size: The length of the result, by default the number selected. Under `mode="drop"` a longer
+            selection is cut.
+        fill_value: The scalar that pads a shorter selection.
+        mode, implementation: See `options`.
+
+    Raises:
+        TypeError: If the mask is not bool, or is traced and `size` is not given.
+        ValueError: If the shapes do not broadcast.
+        JaxRuntimeError: Under `mode="raise"`, if `size` is too small.
 
     >>> x = jnp.array([1, 2, 3, 4])
     >>> jax.jit(lambda x: mo.masked_select(x, x > 2, size=3, fill_value=-1))(x).tolist()

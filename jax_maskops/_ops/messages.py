@@ -52,13 +52,15 @@ def gather_segment_reduce(
         source_ids: The node that each edge reads. As a `Segments`, it speeds up the gradient.
         segment_ids: The segment that each edge goes to. The two arrays of ids broadcast together,
             so `[bags, length]` beside `[bags, 1]` is an embedding bag.
-        num_segments: The length of the result. It may be left out beside a `Segments`.
+        num_segments: The length of the result. It may be left out if `segment_ids` is concrete or
+            a `Segments`.
         reduce: `"sum"`, `"mean"`, `"amax"` or `"amin"`. A mean divides by the number of edges.
         weights: They broadcast against the messages, aligned on the first axis. For data
             `[nodes, heads, width]` they may be `[edges]`, `[edges, heads]`, `[edges, 1, width]` or
             `[edges, heads, width]`.
         fill_value: What an empty segment gives. By default as in `segment_sum` and the others.
         mode: With `"drop"`, an edge that has either id out of range is padding.
+        implementation, deterministic: See `options`.
 
     Raises:
         ValueError: If the shapes or a `Segments` do not fit, or `reduce` is none of the four.
@@ -87,7 +89,21 @@ def gather_segment_sum(
 ) -> Array:
     """`segment_sum(weights * data[source_ids], segment_ids)` without the array of messages.
 
-    It is `gather_segment_reduce` with `reduce="sum"`, and has the same arguments and errors.
+    It is `gather_segment_reduce` with `reduce="sum"`.
+
+    Args:
+        data: A row of any shape for each node.
+        source_ids: The node that each edge reads.
+        segment_ids: The segment that each edge goes to. The two arrays of ids broadcast together,
+            and either may be a `Segments`.
+        num_segments: How many there are. It may be left out if `segment_ids` is concrete or a
+            `Segments`.
+        weights: They broadcast against the messages, aligned on the first axis.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        ValueError: If the shapes or a `Segments` do not fit.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> data, senders, receivers = jnp.array([[1.0], [10.0]]), jnp.array([0, 1]), jnp.array([1, 1])
     >>> mo.gather_segment_sum(data, senders, receivers, 2, weights=jnp.array([2.0, 3.0])).tolist()
@@ -116,6 +132,7 @@ def edge_dot(
         b: `[nodes, ..., width]`, with its own number of nodes. Its other axes broadcast with a's.
         b_ids: The row of `b` that each edge reads. The two arrays of ids broadcast together.
         mode: With `"drop"`, an edge that has either id out of range gives 0.
+        implementation, deterministic: See `options`.
 
     Raises:
         ValueError: If the shapes or a `Segments` do not fit.

@@ -53,6 +53,19 @@ def options(
     An argument passed to a call wins, and None keeps the current default. It nests, is local to the
     thread, and is part of jit's cache key.
 
+    Args:
+        mode: What an index out of range, or a count that does not fit, does. With `"raise"`, the
+            default, the program fails when it runs: with a `JaxRuntimeError`, or a `ValueError` if
+            it has run before. With `"drop"` it is padding. JAX's `"fill"`, `"clip"` and
+            `"promise_in_bounds"` work too.
+        implementation: `"ffi"` forces the kernels, and `"xla"` plain JAX. By default each call
+            picks.
+        deterministic: Whether floating reductions on a GPU must repeat bit for bit.
+
+    Raises:
+        ValueError: If `mode` or `implementation` is unknown.
+        TypeError: If `deterministic` is not a bool.
+
     >>> with mo.options(mode="drop"):
     ...     mo.segment_sum(jnp.array([1, 2, 3]), jnp.array([0, -1, 0]), 2).tolist()
     [4, 0]

@@ -34,6 +34,7 @@ class Segments:
         ids: A vector of integers in any order.
         num_segments: The size of the axis that they index.
         mode: With `"drop"`, an id out of range is padding, in every call that takes the result.
+        implementation: See `options`.
 
     Raises:
         ValueError: If `ids` is not a vector. Under `mode="raise"` an id out of range is an error.

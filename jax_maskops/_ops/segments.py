@@ -37,11 +37,25 @@ def segment_sum(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """Sums the rows of `data` that share a segment id. An empty segment gives 0.
+    """Sums the rows of `data` that share a segment id.
 
-    `segment_ids` has one id for each row, in any order, or one for each point of several axes.
-    The rows lie along `axis`, where the result has `num_segments`. That may be left out if the ids
-    are a `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+    `out[n]` is the sum of `data[segment_ids == n]`, or 0 if there are none.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        indices_are_sorted, unique_indices, bucket_size: JAX's hints, which change nothing.
+        out_sharding: How to shard the result.
+        axis: The first axis that the ids label.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If data's dtype has no such reduction, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_sum(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [4.0, 0.0, 5.0]
@@ -63,7 +77,24 @@ def segment_mean(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """The mean of each segment, or 0 if it is empty. An integer mean is floored.
+    """The mean of each segment.
+
+    `out[n]` is the mean of `data[segment_ids == n]`, or 0 if there are none. An integer mean is
+    floored.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        axis: The first axis that the ids label.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If data's dtype has no such reduction, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_mean(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [2.0, 0.0, 5.0]
@@ -84,14 +115,25 @@ def segment_var(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """The variance of each segment of n rows: `sum((data - mean) ** 2) / (n - ddof)`.
+    """The variance of each segment.
 
-    The rows are centred before they are squared. A segment that has no spread, or at most `ddof`
-    rows, gives 0 and a zero gradient. The other arguments are those of `segment_sum`.
+    For its n rows, that is `sum((data - mean) ** 2) / (n - ddof)`. A segment that has no spread, or
+    at most `ddof` rows, gives 0 and a zero gradient.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        ddof: What is taken from the number of rows in the divisor.
+        axis: The first axis that the ids label.
+        mode, implementation, deterministic: See `options`.
 
     Raises:
-        TypeError: If the data is not a real float, or `ddof` is not a static integer.
-        ValueError: If `ddof` is negative, or the ids do not fit the data.
+        TypeError: If the data is not a real float, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_var(jnp.array([1.0, 5.0, 7.0]), jnp.array([0, 0, 2]), 3).tolist()
     [4.0, 0.0, 0.0]
@@ -113,9 +155,24 @@ def segment_std(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """The square root of `segment_var`, with its arguments and errors.
+    """The standard deviation of each segment.
 
-    Where that is 0 the gradient is 0, not infinite.
+    That is the square root of `segment_var`. Where it is 0 the gradient is 0, not infinite.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        ddof: What is taken from the number of rows in the divisor.
+        axis: The first axis that the ids label.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If the data is not a real float, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_std(jnp.array([1.0, 5.0, 7.0]), jnp.array([0, 0, 2]), 3).tolist()
     [2.0, 0.0, 0.0]
@@ -140,7 +197,25 @@ def segment_prod(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """The product of each segment, or 1 if it is empty.
+    """The product of each segment.
+
+    `out[n]` is the product of `data[segment_ids == n]`, or 1 if there are none.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        indices_are_sorted, unique_indices, bucket_size: JAX's hints, which change nothing.
+        out_sharding: How to shard the result.
+        axis: The first axis that the ids label.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If data's dtype has no such reduction, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_prod(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [3.0, 1.0, 5.0]
@@ -167,9 +242,27 @@ def segment_max(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """The maximum of each segment. NaN propagates, and ties share the gradient.
+    """The maximum of each segment.
 
-    An empty segment gives `fill_value`: by default -inf, or the lowest integer.
+    `out[n]` is the maximum of `data[segment_ids == n]`. NaN propagates, and ties share the
+    gradient.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        indices_are_sorted, unique_indices, bucket_size: JAX's hints, which change nothing.
+        out_sharding: How to shard the result.
+        axis: The first axis that the ids label.
+        fill_value: What an empty segment gives: by default -inf, or the lowest integer.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If data's dtype has no such reduction, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_max(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [3.0, -inf, 5.0]
@@ -196,9 +289,27 @@ def segment_min(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """The minimum of each segment. NaN propagates, and ties share the gradient.
+    """The minimum of each segment.
 
-    An empty segment gives `fill_value`: by default inf, or the highest integer.
+    `out[n]` is the minimum of `data[segment_ids == n]`. NaN propagates, and ties share the
+    gradient.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        indices_are_sorted, unique_indices, bucket_size: JAX's hints, which change nothing.
+        out_sharding: How to shard the result.
+        axis: The first axis that the ids label.
+        fill_value: What an empty segment gives: by default inf, or the highest integer.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If data's dtype has no such reduction, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_min(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [1.0, inf, 5.0]
@@ -220,7 +331,24 @@ def segment_argmax(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """The first row of `data` that holds each segment's maximum, or -1 if the segment is empty.
+    """The position of each segment's maximum.
+
+    `out[n]` is the first i that has `segment_ids[i] == n` and holds the maximum or a NaN, or -1 if
+    the segment is empty.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        axis: The first axis that the ids label.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If data's dtype has no such reduction, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_argmax(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [1, -1, 2]
@@ -240,7 +368,24 @@ def segment_argmin(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """The first row of `data` that holds each segment's minimum, or -1 if the segment is empty.
+    """The position of each segment's minimum.
+
+    `out[n]` is the first i that has `segment_ids[i] == n` and holds the minimum or a NaN, or -1 if
+    the segment is empty.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        axis: The first axis that the ids label.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If data's dtype has no such reduction, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_argmin(jnp.array([1.0, 3.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [0, -1, 2]
@@ -260,7 +405,23 @@ def segment_logsumexp(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """log(sum(exp(data))) of each segment, without overflow, or -inf if it is empty.
+    """The logarithm of the sum of the exponentials of each segment, without overflow.
+
+    `out[n] = log(sum(exp(data[segment_ids == n])))`, or -inf if the segment is empty.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        axis: The first axis that the ids label.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If the data is not a real float, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_logsumexp(jnp.array([0.0, -jnp.inf, 1e4]), jnp.array([0, 0, 2]), 3).tolist()
     [0.0, -inf, 10000.0]
@@ -284,7 +445,22 @@ def segment_softmax(
 ) -> Array:
     """The softmax of each row within its segment, in the shape of `data`.
 
-    Dropped rows, and segments that are all -inf, give 0 and a zero gradient.
+    `out[i] = exp(data[i]) / sum(exp(data[segment_ids == segment_ids[i]]))`. Dropped rows, and
+    segments that are all -inf, give 0 and a zero gradient.
+
+    Args:
+        data: The rows, which lie along `axis`.
+        segment_ids: One id for each row in any order, or for each point of several axes, or a
+            `Segments`. Under `mode="drop"` a row whose id is out of range, such as -1, is padding.
+        num_segments: How many there are. It may be left out if the ids are concrete or a
+            `Segments`.
+        axis: The first axis that the ids label.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        TypeError: If the data is not a real float, or `num_segments` is needed.
+        ValueError: If the ids do not fit the data.
+        JaxRuntimeError: Under `mode="raise"`, if an id is out of range.
 
     >>> mo.segment_softmax(jnp.array([1.0, 1.0, 5.0]), jnp.array([0, 0, 2]), 3).tolist()
     [0.5, 0.5, 1.0]

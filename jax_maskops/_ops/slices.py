@@ -29,9 +29,23 @@ def index_add(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """Adds `alpha` times slice i of `source` to slice `index[i]` of x, along `dim`.
+    """Adds slices of `source` to the slices of x that `index` names, along `dim`.
 
-    The index is a vector. `source` has x's shape, but the index's length along `dim`.
+    For `dim=0`, `out[index[i]] += alpha * source[i]`.
+
+    Args:
+        x: The array to start from. The result has its shape and dtype.
+        dim: The axis that the index addresses.
+        index: A vector of integers, or a `Segments`.
+        source: It has x's shape, but the index's length along `dim`.
+        alpha: A scalar.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        TypeError: If the source cannot be cast to x's dtype under the `same_kind` rule.
+        ValueError: If the shapes do not fit.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> mo.index_add(jnp.zeros((2, 2), int), 0, jnp.array([1, 1]), jnp.ones((2, 2), int)).tolist()
     [[0, 0], [2, 2]]
@@ -53,7 +67,25 @@ def index_reduce(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """Reduces slice i of `source` into slice `index[i]` of x; reductions as in `scatter_reduce`.
+    """Reduces slices of `source` into the slices of x that `index` names, along `dim`.
+
+    For `dim=0`, `out[n]` is the reduction of `x[n]` and every `source[i]` that has `index[i] == n`.
+
+    Args:
+        x: The array to start from. The result has its shape and dtype.
+        dim: The axis that the index addresses.
+        index: A vector of integers, or a `Segments`.
+        source: It has x's shape, but the index's length along `dim`.
+        reduce: `"sum"`, `"prod"`, `"mean"`, `"amax"` or `"amin"`.
+        include_self: Whether x takes part in the cells that get an update. Other cells keep x.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        TypeError: If the source cannot be cast to x's dtype under the `same_kind` rule, or that
+            dtype has no such reduction.
+        ValueError: If the shapes do not fit.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> mo.index_reduce(jnp.zeros(2), 0, jnp.array([1, 1]), jnp.array([3.0, 5.0]), "amax").tolist()
     [0.0, 5.0]
@@ -73,7 +105,22 @@ def index_copy(
     mode: Mode = None,
     implementation: Implementation = None,
 ) -> Array:
-    """Copies slice i of `source` to slice `index[i]` of x. Of duplicates the last wins.
+    """Copies slices of `source` to the slices of x that `index` names, along `dim`.
+
+    For `dim=0`, `out[index[i]] = source[i]`. Of duplicates the last wins.
+
+    Args:
+        x: The array to start from. The result has its shape and dtype.
+        dim: The axis that the index addresses.
+        index: A vector of integers, or a `Segments`.
+        source: It has x's shape, but the index's length along `dim`.
+        mode, implementation: See `options`.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        TypeError: If the source cannot be cast to x's dtype under the `same_kind` rule.
+        ValueError: If the shapes do not fit.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> mo.index_copy(jnp.zeros((2, 2), int), 1, jnp.array([1]), jnp.array([[7], [8]])).tolist()
     [[0, 7], [0, 8]]
@@ -93,7 +140,23 @@ def index_fill(
     implementation: Implementation = None,
     wrap_negative_indices: bool = True,
 ) -> Array:
-    """Fills the slices of x that `index` names with a scalar. Negative indices count from the end.
+    """Fills the slices of x that `index` names, along `dim`.
+
+    For `dim=0`, `out[index[i]] = value`.
+
+    Args:
+        x: The array to start from. The result has its shape and dtype.
+        dim: The axis that the index addresses.
+        index: A vector of integers, or a `Segments`.
+        value: A scalar. It has a gradient.
+        mode, implementation: See `options`.
+        wrap_negative_indices: Whether a negative index counts from the end, or is out of range.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        TypeError: If the value cannot be cast to x's dtype under the `same_kind` rule.
+        ValueError: If the shapes do not fit.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> mo.index_fill(jnp.zeros((2, 2), int), 0, jnp.array([-1]), 3).tolist()
     [[0, 0], [3, 3]]
@@ -114,7 +177,20 @@ def index_select(
     implementation: Implementation = None,
     deterministic: bool | None = None,
 ) -> Array:
-    """Returns the slices of x that the vector `index` names, along `dim`.
+    """Returns the slices of x that `index` names, along `dim`.
+
+    For `dim=0`, `out[i] = x[index[i]]`.
+
+    Args:
+        x: The array to read.
+        dim: The axis that the index addresses.
+        index: A vector of integers, or a `Segments`.
+        mode, implementation, deterministic: See `options`.
+
+    Raises:
+        IndexError: If `dim` is not an axis of x.
+        ValueError: If the index is not a vector.
+        JaxRuntimeError: Under `mode="raise"`, if an index is out of range.
 
     >>> mo.index_select(jnp.array([[1, 2], [3, 4]]), 0, jnp.array([1, 1, 0])).tolist()
     [[3, 4], [3, 4], [1, 2]]
