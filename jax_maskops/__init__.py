@@ -49,7 +49,7 @@ from jax_maskops._ops.segments import (
 )
 from jax_maskops._ops.slices import index_add, index_copy, index_fill, index_reduce, index_select
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CheckError",
