@@ -13,7 +13,7 @@ import numpy as np
 
 import jax_maskops as mo
 from jax_maskops import _cpu
-from jax_maskops._lowering.backends import BACKENDS, cuda_obstacle, local_devices
+from jax_maskops._lowering.backends import BACKENDS, local_devices, why_no_cuda
 
 ROWS, WIDTH, SEGMENTS = 3001, 24, 7  # several blocks of work, and long segments
 
@@ -121,15 +121,15 @@ def main() -> int:
     )
     print(f"JAX's default back end: {jax.default_backend()}")
     print(f"CPU kernels: {_cpu.level()} (available: {', '.join(_cpu.levels())})")
-    if obstacle := cuda_obstacle():
-        print(f"CUDA kernels: {obstacle}")
+    if reason := why_no_cuda():
+        print(f"CUDA kernels: {reason}")
     else:
         major, minor = divmod(BACKENDS["cuda"].module.runtime_version // 10, 100)
         unused = "" if local_devices("cuda") else "; unchecked, as JAX sees no GPU"
         print(f"CUDA kernels: built with CUDA {major}.{minor}{unused}")
-    names = ["cpu"] if obstacle else BACKENDS
+    names = ["cpu"] if reason else BACKENDS
     passed = [_check(device) for name in names for device in _one_device_of_each_kind(name)]
-    passed.append(not obstacle or "cuda" not in BACKENDS)  # built, but of no use here
+    passed.append(not reason or "cuda" not in BACKENDS)  # built, but of no use here
     return 0 if all(passed) else 1
 
 

@@ -1,5 +1,6 @@
 handlers: dict[str, object]
 jaxlib_version: str
+most_roundings: int
 slots: int
 
 def take_error(slot: int) -> str | None: ...

@@ -3,8 +3,8 @@ from typing import Any
 
 handlers: dict[str, object]
 initialize: object
-rehearsals: dict[str, Callable[..., tuple[int, Any]]]
+dry_runs: dict[str, Callable[..., tuple[int, Any]]]
 runtime_version: int
 
-def obstacle(ordinals: Sequence[int]) -> str | None: ...
+def why_unusable(ordinals: Sequence[int]) -> str | None: ...
 def take_error(slot: int) -> str | None: ...

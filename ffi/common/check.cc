@@ -58,7 +58,7 @@ Range CheckProblem::range(size_t operand) const {
           std::atoll(next_field().c_str())};
 }
 
-void CheckProblem::judge(size_t operand, __int128 lowest, __int128 highest) const {
+void CheckProblem::raise_if_outside(size_t operand, __int128 lowest, __int128 highest) const {
   if (lowest >= lows[operand] && highest <= highs[operand]) return;
   const Range broken = range(operand);
   const std::string message = broken.describe(*broken.offender(lowest, highest));

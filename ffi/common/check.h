@@ -41,7 +41,7 @@ struct CheckProblem {
 
   Range range(size_t operand) const;
   // Throws std::out_of_range if the extremes of an operand are outside its range.
-  void judge(size_t operand, __int128 lowest, __int128 highest) const;
+  void raise_if_outside(size_t operand, __int128 lowest, __int128 highest) const;
 
   SmallVector<Array, 2> values;
   Array token;

@@ -30,8 +30,24 @@ MASKOPS_HOST_INLINE bool is_integer(DType dtype) {
   return dtype > DType::kBool && dtype < DType::kFloat8;
 }
 
+// Floating or complex, and wide enough to compute with.
+MASKOPS_HOST_INLINE bool is_inexact(DType dtype) { return dtype > DType::kFloat8; }
+
+MASKOPS_HOST_INLINE bool is_half(DType dtype) {
+  return dtype == DType::kF16 || dtype == DType::kBF16;
+}
+
 MASKOPS_HOST_INLINE bool is_complex(DType dtype) {
   return dtype == DType::kC64 || dtype == DType::kC128;
+}
+
+MASKOPS_HOST_INLINE bool is_signed_integer(DType dtype) {
+  return is_integer(dtype) && dtype < DType::kU8;
+}
+
+// An index counted from the front of its axis. `wrap_by` is as in IndexArray.
+MASKOPS_INLINE int64_t from_front(int64_t index, int64_t wrap_by) {
+  return index + (index >> 63 & wrap_by);
 }
 
 template <class T>

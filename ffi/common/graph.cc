@@ -55,8 +55,8 @@ Graph::Graph(const Call& call, const Array& senders, const Array& receivers,
   require(sender_ids.dtype == receiver_ids.dtype &&
               (sender_ids.dtype == DType::kS32 || sender_ids.dtype == DType::kS64),
           "ids must both be int32 or both int64");
-  require(senders.dtype >= DType::kF16 && receivers.dtype == senders.dtype &&
-              edge_values.dtype == std::max(senders.dtype, DType::kF32) &&
+  require(is_inexact(senders.dtype) && receivers.dtype == senders.dtype &&
+              edge_values.dtype == (is_half(senders.dtype) ? DType::kF32 : senders.dtype) &&
               (!ties || ties.data.dtype == senders.dtype),
           "dtypes do not match");
 

@@ -26,14 +26,15 @@ Indexed decode(const Call& call, size_t first_index, const Array& x, const Array
       "expected one axis, start and step for each axis of x");
 
   Indexed result;
-  result.wrap = call.flag("wrap");
+  const bool wrap = call.flag("wrap");
   int64_t origin = 0;
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     if (axes[axis] < 0) {
       const Array index = call.operand(first_index + result.indices.size());
       require(is_integer(index.dtype), "indices must be integers");
       require(index.broadcasts_to(shape), "an index does not match the update space");
-      result.indices.push_back({index, x_shape[axis], x.stride(axis)});
+      const int64_t wrap_by = wrap && is_signed_integer(index.dtype) ? x_shape[axis] : 0;
+      result.indices.push_back({index, x_shape[axis], x.stride(axis), wrap_by});
       continue;
     }
     require(size_t(axes[axis]) < shape.size() && std::ranges::count(axes, axes[axis]) == 1,
@@ -83,14 +84,14 @@ int64_t Indexed::most_duplicates() const {
   return count;
 }
 
-int64_t Indexed::choices() const {
+int64_t Indexed::index_combinations() const {
   int64_t count = 1;
   for (const IndexArray& index : indices) count *= index.bound;
   return count;
 }
 
-int64_t Indexed::reach() const {
-  int64_t count = choices();
+int64_t Indexed::reachable_elements() const {
+  int64_t count = index_combinations();
   for (int axis = 0; axis < space.rank(); ++axis) count *= is_windowed(axis) ? space.size(axis) : 1;
   return count;
 }
@@ -134,7 +135,7 @@ ScatterProblem::ScatterProblem(const Call& call)
   }
   if (call.has("ordering")) {
     const Shape shape = call.integers("shape"), axes = call.integers("axes");
-    require(indexed.indices.size() == 1 && axes[0] < 0 && !indexed.wrap && !shape.empty() &&
+    require(indexed.indices.size() == 1 && axes[0] < 0 && !call.flag("wrap") && !shape.empty() &&
                 indexed.indices[0].values.size == shape[0] &&
                 indexed.indices[0].values.shape[0] == shape[0] &&
                 std::ranges::equal(shape.subspan(1), out.shape.subspan(1)) &&
@@ -175,7 +176,7 @@ OtherFactorsProblem::OtherFactorsProblem(const Call& call)
       indexed(decode(call, 2, Array{.shape = call.integers("x_shape")}, out)) {
   require(out.has_shape(call.integers("shape")) && updates.has_shape(out.shape),
           "the updates and the result must fill the update space");
-  require(updates.dtype == out.dtype && out.dtype >= DType::kF32,
+  require(updates.dtype == out.dtype && is_inexact(out.dtype) && !is_half(out.dtype),
           "expected one inexact dtype of 32 bits or more");
 }
 

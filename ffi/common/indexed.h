@@ -18,6 +18,9 @@ struct IndexArray {
   Array values;
   int64_t bound;   // the size of its axis of x
   int64_t stride;  // what one step along that axis adds to the target
+  // What is added to a negative index: `bound`, or 0 if that is out of range. An unsigned index can
+  // only look negative.
+  int64_t wrap_by = 0;
 };
 
 struct Indexed {
@@ -26,7 +29,6 @@ struct Indexed {
 
   Space space;
   SmallVector<IndexArray, 2> indices;
-  bool wrap = false;              // negative indices count from the end
   bool* saw_bad_index = nullptr;  // if given, the CPU kernels set it when they drop an update
 
   // In a scatter, points that differ along a windowed axis never share a target.
@@ -37,9 +39,9 @@ struct Indexed {
   // The most updates that one element of x can receive.
   int64_t most_duplicates() const;
   // The number of targets that the indices choose between, at one position of the windows.
-  int64_t choices() const;
+  int64_t index_combinations() const;
   // The number of elements of x that the indices could reach.
-  int64_t reach() const;
+  int64_t reachable_elements() const;
 };
 
 // The elements that a scatter can reach, numbered densely as cells. With `by_rows`, a cell is a

@@ -15,6 +15,8 @@ enum class Reduce { kAssign, kSum, kProd, kMean, kMax, kMin };
 
 // An f32 sum of up to this many terms errs by at most 3e-5, so it needs no wider accumulator.
 inline constexpr int64_t kShortSum = 1024;
+// One that is rounded this often still errs by less than 1e-4, even if its terms are all equal.
+inline constexpr int64_t kMostRoundings = 4 * kShortSum;
 
 // The accumulator of a long sum: f32 for half precision, f64 for f32.
 template <class T>

@@ -7,7 +7,7 @@
 namespace maskops::cpu {
 namespace {
 
-// Shuffled targets do not pass a sample of this size.
+// A sample this large is enough to see that shuffled targets do not ascend.
 constexpr int64_t kSamples = 16;
 // Entries that a thread reads before it asks whether another has found a descent.
 constexpr int64_t kBetweenLooks = 16 << 10;
@@ -42,7 +42,7 @@ bool targets_ascend(const Indexed& indexed, Pool pool) {
     const int64_t end = Pool::cut(entries, tasks, task + 1);
     Order own;
     for (int64_t at = Pool::cut(entries, tasks, task); at < end && !descends; at += kBetweenLooks) {
-      walk.keyed_pairs(at, std::min(at + kBetweenLooks, end), [&](const Entries& block) {
+      walk.raw_pairs(at, std::min(at + kBetweenLooks, end), [&](const Entries& block) {
         own.append(
             {target_of(block, 0), target_of(block, block.count - 1), loops().ascends(block)});
       });

@@ -35,7 +35,7 @@ void run_check(const Call& call, const CheckProblem& problem, Pool pool) {
   for (size_t operand = 0; operand < problem.values.size(); ++operand) {
     const auto bad = bad_extremes(problem, operand, pool);
     if (!bad) continue;
-    if (!error) return problem.judge(operand, bad->lowest, bad->highest);
+    if (!error) return problem.raise_if_outside(operand, bad->lowest, bad->highest);
     const Range range = problem.range(operand);
     const std::lock_guard lock(errors_mutex);
     if (!*error) *error = range.describe(*range.offender(bad->lowest, bad->highest));

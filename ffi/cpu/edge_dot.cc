@@ -81,7 +81,7 @@ void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids,
 
 void run(const Graph& graph, Pool pool) {
   if (graph.edge_values.size == 0) return;
-  will_overwrite(graph.edge_values);
+  advise_huge_pages(graph.edge_values);
   const int64_t row_bytes = graph.heads * graph.width * graph.senders.item;
   const int64_t bytes_per_edge = 2 * row_bytes + 16;
   const bool gains_from_order =

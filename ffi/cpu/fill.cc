@@ -11,7 +11,7 @@ void fill(const Call& call, Pool pool) {
   const Space& space = problem.space;
   const Array& out = problem.out;
   if (out.size == 0) return;
-  if (out.data != problem.x.data) will_overwrite(out);
+  if (out.data != problem.x.data) advise_huge_pages(out);
   const auto fill_run = loops().mask(out.item).fill;
   pool.for_ranges(out.size, 2 * out.item, [&](int64_t begin, int64_t end) {
     space.for_each_run(begin, end, [&](int64_t point, int64_t n, auto offset_of) {

@@ -13,7 +13,7 @@ namespace {
 bool try_strips(const GatherProblem& p, Pool pool) {
   constexpr int64_t kLargeBytes = 4 << 20;
   const Space& space = p.indexed.space;
-  const int64_t strip = 256 / p.out.item, reach = p.indexed.reach();
+  const int64_t strip = 256 / p.out.item, reach = p.indexed.reachable_elements();
   const bool lone_column = space.inner_size() % strip == 1;  // its strip would have no lines
   if (p.indexed.indices.size() != 1 || space.inner_stride(Indexed::kTarget) != 1 ||
       space.inner_size() < 4 * strip || lone_column || 2 * space.count() < reach ||
@@ -48,7 +48,7 @@ void for_stretches(const Indexed& indexed, int64_t item, bool staged, Pool pool,
     const int64_t rows = staged ? most / width : kMostEntries;
     // A random read costs more than the bytes that it brings.
     return pool.for_ranges(walk.entries(), 2 * width * item + 16, [&](int64_t begin, int64_t end) {
-      // The loop over short lines keeps too few cache misses in flight.
+      // Short lines go through lists of targets instead, which overlap more cache misses.
       if (walk.has_lines() && indexed.space.inner_size() >= 32) {
         return walk.lines(begin, end, most, [&](int64_t entry, Lines lines) {
           lines.source = {0, lines.columns, 1};
@@ -68,7 +68,7 @@ void for_stretches(const Indexed& indexed, int64_t item, bool staged, Pool pool,
       const int64_t entry = i / parts, column = i % parts * most;
       walk.targets(entry, entry + 1, [&](int64_t, const int64_t* row, int64_t) {
         const int64_t target = *row + column * step;
-        Rows part = walk.rows();
+        RowLayout part = walk.rows();
         part.width = std::min(most, width - column);
         visit({entry * width + column, &target, 1, part});
       });
@@ -78,7 +78,7 @@ void for_stretches(const Indexed& indexed, int64_t item, bool staged, Pool pool,
 
 void gather(const Call& call, Pool pool) {
   GatherProblem p(call);
-  will_overwrite(p.out);
+  advise_huge_pages(p.out);
   with_own_check(call, p.indexed, pool, [&] {
     if (try_strips(p, pool)) return;
     for_stretches(p.indexed, p.out.item, false, pool,
@@ -88,7 +88,7 @@ void gather(const Call& call, Pool pool) {
 
 void gather_ties(const Call& call, Pool pool) {
   const GatherTiesProblem p(call);
-  will_overwrite(p.out);
+  advise_huge_pages(p.out);
   // Rows that fill a vector need not be copied first, so their cache misses overlap the stream.
   constexpr int64_t kLeastUncopiedWidth = 16;
   const Space& space = p.indexed.space;

@@ -20,7 +20,7 @@ struct Stretch {
   int64_t first;
   const int64_t* targets;
   int64_t count;
-  Rows rows;
+  RowLayout rows;
   const Lines* lines = nullptr;  // in place of `targets`
 };
 

@@ -35,7 +35,7 @@ void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, i
   const int64_t owners = scatter.plan.owners;
   const auto edges = even_ranges(walk, begin, end, owners);
   LongSums long_sums;
-  if (scatter.plan.watches_sums) {
+  if (scatter.plan.guards_long_sums) {
     long_sums = LongSums(walk, begin, end, acc, scatter.loops.acc_bytes / sizeof(float));
   }
   const auto add_block = [&, counts](const Entries& block) {

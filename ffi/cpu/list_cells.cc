@@ -80,7 +80,7 @@ void list_all(const ListCellsProblem& p, Pool pool) {
 
 void list_cells(const Call& call, Pool pool) {
   const ListCellsProblem p(call);
-  will_overwrite(p.numbers);
+  advise_huge_pages(p.numbers);
   const auto with = [&]<class Number>(Tag<Number>) {
     p.counts.dtype == DType::kBool ? list_all<uint8_t, Number>(p, pool)
                                    : list_all<Number, Number>(p, pool);

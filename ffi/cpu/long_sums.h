@@ -33,7 +33,7 @@ class LongSums {
 
   std::vector<Stop> stops_;
   std::vector<double> totals_;  // a row for each slot
-  Rows rows_ = {};
+  RowLayout rows_ = {};
   float* acc_ = nullptr;
   int64_t floats_ = 0;
 };

@@ -48,8 +48,7 @@ struct Ramp {
 struct IndexBlock {
   const char* data;
   Ramp ramp;
-  int64_t bound, stride;
-  bool wrap;
+  int64_t bound, stride, wrap_by;
   bool* saw_bad_index;
 
   MASKOPS_INLINE void note_bad_index() const {
@@ -61,7 +60,7 @@ inline constexpr int64_t kMostEntries = 512;  // at a time: their offsets stay i
 inline constexpr int64_t kRowsAhead = 32;     // the furthest that a loop prefetches rows
 
 // Targets that are first + indices[i] * stride, with every index in range.
-struct Keys {
+struct RawIndices {
   const int32_t* indices;
   int64_t first, stride;
 };
@@ -75,18 +74,18 @@ struct Runs {
 
 // Pairs of a target and a source, each the start of a row.
 struct Entries {
-  const int64_t* targets;  // null if `keys` gives them
+  const int64_t* targets;  // null if `raw` gives them
   const int64_t* sources;  // null if they are first_source + i * source_step
   int64_t first_source, source_step;
   int64_t count;
-  Keys keys = {};
+  RawIndices raw = {};
   int64_t following = 0;  // further entries, whose sources may be fetched ahead
   Runs runs = {};         // if they are known; then only each run's first entry has a target
 };
 
 MASKOPS_INLINE int64_t target_of(const Entries& entries, int64_t i) {
   if (entries.targets) return entries.targets[i];
-  return entries.keys.first + entries.keys.indices[i] * entries.keys.stride;
+  return entries.raw.first + entries.raw.indices[i] * entries.raw.stride;
 }
 
 MASKOPS_INLINE int64_t source_of(const Entries& entries, int64_t i) {
@@ -95,7 +94,7 @@ MASKOPS_INLINE int64_t source_of(const Entries& entries, int64_t i) {
 
 // How entries become elements: entry t, s pairs target[t * target_scale + w * target_step] with
 // source[s + w * source_step], for w below width.
-struct Rows {
+struct RowLayout {
   const char* source;
   int64_t width, source_step, target_step, target_scale;
   bool far_targets = false;  // too many for the cache, so worth prefetching
@@ -122,13 +121,13 @@ struct Finish {
   bool include_self;
 };
 
-// The loops that read the updates. Others can take their place to compute updates as they go.
+// The loops that read the updates. A softmax has its own, which compute each update as they go.
 struct Combine {
   // Combines each entry into its target.
-  void (*entries)(char* target, const Entries&, const Rows&) = nullptr;
+  void (*entries)(char* target, const Entries&, const RowLayout&) = nullptr;
   // Optional. Sets row r of the dense `acc` to the reduction of run r, which it keeps in registers.
   // It reads no target. Returns false, with nothing done, for rows that it cannot keep there.
-  bool (*runs)(char* acc, const Runs&, const Entries&, const Rows&) = nullptr;
+  bool (*runs)(char* acc, const Runs&, const Entries&, const RowLayout&) = nullptr;
   void (*lines)(char* target, const Lines&) = nullptr;  // optional
 };
 
@@ -167,7 +166,7 @@ struct TiedRows {
 };
 
 // Row r of `totals`, in the arithmetic's type, is to be the reduction of run r.
-struct Messages {
+struct MessageGroup {
   Runs runs;
   const int64_t* sender_ids;  // in range, and then `ahead` more that need not be
   const char* senders;
@@ -180,14 +179,14 @@ struct Messages {
   uint32_t* tie_counts;
 };
 
-// What an entry has one weight for.
+// Which columns of a message share one weight.
 enum class Weights { kPerStrip, kPerBlock, kPerColumn };
 
-// Takes strips of `blocks` blocks, each of `lanes` columns.
+// A loop for strips of `blocks` blocks, each of `lanes` columns.
 struct StripLoop {
   int lanes, blocks;
   Weights weights;
-  void (*run)(const Messages&);
+  void (*run)(const MessageGroup&);
 };
 
 struct MessageLoops {
@@ -219,7 +218,7 @@ struct EdgeRows {
 
 using DotEdges = void (*)(const EdgeRows&, const EdgeList&);
 
-// As Rows::source, for sums of rows whose terms are computed as they are added.
+// As RowLayout::source, for sums of rows whose terms are computed as they are added.
 struct SoftmaxArrays {
   const float *values, *weights;
   float* out;
@@ -265,7 +264,7 @@ struct Loops {
   ReduceLoops (*reduce)(Reduce, DType, int64_t item, bool count_ties);
   // Row i of the dense `out` is the row of x at targets[i], or zeros if that was dropped.
   void (*gather)(int64_t item, char* out, const char* x, const int64_t* targets, int64_t count,
-                 const Rows&);
+                 const RowLayout&);
   // The same for Lines, whose source is where in `out` they go.
   void (*gather_lines)(int64_t item, char* out, const char* x, const Lines&);
   // out is the share where the update ties with the best, and 0 elsewhere.
@@ -276,7 +275,7 @@ struct Loops {
                          const char* updates, const int64_t* targets, int64_t count, int64_t width);
   // Sets out, at each source, to the product of its target's earlier updates, which it keeps in
   // `products`. Reversed, it multiplies out by the product of the later ones.
-  void (*running_product)(DType, char* products, char* out, const Entries&, const Rows&,
+  void (*running_product)(DType, char* products, char* out, const Entries&, const RowLayout&,
                           bool reversed);
   MessageLoops (*messages)(MessageOp, DType);
   DotEdges (*edge_dot)(DType, bool tied);

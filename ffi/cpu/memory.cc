@@ -4,7 +4,7 @@
 
 namespace maskops::cpu {
 
-void will_overwrite([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
   if (bytes < int64_t{2 * kHugePage}) return;
@@ -31,7 +31,7 @@ void Reader::copy(char* out, int64_t position, int64_t count) const {
   } else if (memcmp(copies_, copies_ + 1, 16) == 0) {
     memset(out, copies_[0], bytes);
   } else {
-    // Ever longer copies of the beginning, while that stays in L1.
+    // Fills by copying what is already filled, in lengths that double until they would leave L1.
     int64_t done = std::min(bytes, kGroup * item_);
     memcpy(out, copies_, done);
     for (int64_t n; done < bytes; done += n) {
@@ -49,7 +49,7 @@ void copy_range(const Reader& from, const Array& out, int64_t begin, int64_t end
 
 void copy_all(const Reader& from, const Array& out, Pool pool) {
   if (from.from(0).data == out.data) return;
-  will_overwrite(out);
+  advise_huge_pages(out);
   copy_range(from, out, 0, out.size, pool);
 }
 

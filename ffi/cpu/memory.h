@@ -11,9 +11,9 @@ namespace maskops::cpu {
 
 // Asks for huge pages under a buffer that is about to be written whole. Page faults otherwise take
 // most of the time of a large result.
-void will_overwrite(void* data, int64_t bytes);
-inline void will_overwrite(const Array& array) {
-  will_overwrite(array.data, array.size * array.item);
+void advise_huge_pages(void* data, int64_t bytes);
+inline void advise_huge_pages(const Array& array) {
+  advise_huge_pages(array.data, array.size * array.item);
 }
 
 // Uninitialised memory, aligned to a cache line.
@@ -22,7 +22,7 @@ class Scratch {
  public:
   Scratch() = default;
   explicit Scratch(int64_t count) : storage_(new char[count * sizeof(T) + 64]) {
-    will_overwrite(storage_.get(), count * sizeof(T));
+    advise_huge_pages(storage_.get(), count * sizeof(T));
   }
   T* get() const { return reinterpret_cast<T*>((uintptr_t(storage_.get()) + 63) & ~uintptr_t{63}); }
   T& operator[](int64_t i) const { return get()[i]; }

@@ -55,6 +55,7 @@ NB_MODULE(_cpu, module) {
   handlers["sort_ids"] = capsule<sort_ids>();
   module.attr("handlers") = handlers;
   module.attr("jaxlib_version") = MASKOPS_JAXLIB_VERSION;  // whose headers it is built with
+  module.attr("most_roundings") = kMostRoundings;
   module.attr("slots") = kSlots;
   module.def("take_error", take_error);
   module.def("record_plans", record_plans);

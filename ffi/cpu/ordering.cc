@@ -13,7 +13,7 @@ namespace {
 
 // Each task of a sort has a counter for every segment, and should have this many entries for each.
 constexpr int64_t kEntriesPerCounter = 2;
-// Stores in random order miss the cache one after the other, and this many prefetches side by side.
+// Places that are prefetched before any is written, so that their cache misses overlap.
 constexpr int64_t kPlacedTogether = 256;
 
 // Whether the numbers ascend within [low, high], where low is not negative.
@@ -47,7 +47,7 @@ bool find_starts(const Id* ids, int64_t count, int64_t segments, Position* start
       const int64_t n = std::min(kMostEntries, end - at);
       int32_t runs[kMostEntries + kGroup];
       const int64_t found = loops().find_runs(as_targets(ids + at, n), runs);
-      // It takes a block whose ends are equal for one run.
+      // find_runs takes a block with equal ends to be one run, so that case needs a look.
       bool ascends = found > 1 || ascend_within(ids + at, n, 0, lasts[task]);
       for (int64_t run = 0; run < found && ascends; ++run) {
         const int64_t id = ids[at + runs[run]];
@@ -83,7 +83,7 @@ void sort(const Id* ids, int64_t count, int64_t segments, Position* starts, Reco
   }
   pool.run(tasks, [=](int64_t task) {
     const auto [key, record, out] =
-        std::tuple(key_of, record_of, records);  // out of reach of stores
+        std::tuple(key_of, record_of, records);  // local, so that no store can alias them
     Position* __restrict next = places + task * keys;
     const int64_t end = Pool::cut(count, tasks, task + 1);
     for (int64_t at = Pool::cut(count, tasks, task); at < end; at += kPlacedTogether) {
@@ -132,7 +132,7 @@ std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t of
                        in_order ? Numbers() : Numbers(ordering.array, offset + ordering.order())};
 }
 
-IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const Pairs* carried) {
+IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const WordArrays* carried) {
   const auto run = [&]<class Position>(const auto* ids, Tag<Position>) {
     starts_ = Scratch<char>((segments + 1) * sizeof(Position));
     entries_ = {segments, {starts_.get(), sizeof(Position)}};
@@ -145,7 +145,7 @@ IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const Pa
       return moved_.get();
     };
     if (!carried) return void(entries_.order = {move(kOwnNumber<Position>), sizeof(Position)});
-    pairs_ = reinterpret_cast<const Pair*>(move(*carried));
+    pairs_ = reinterpret_cast<const WordPair*>(move(*carried));
   };
   ids.visit([&](const auto* ids) {
     count > INT32_MAX ? run(ids, Tag<int64_t>()) : run(ids, Tag<int32_t>());
@@ -155,7 +155,7 @@ IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const Pa
 void sort_ids(const Call& call, Pool pool) {
   const SortIdsProblem p(call);
   const Array& out = p.out.array;
-  will_overwrite(out);
+  advise_huge_pages(out);
   pool.for_problems(out.size / p.out.size(), p.out.size() * out.item, [&](int64_t i, Pool pool) {
     Numbers(p.ids, i * p.out.entries).visit([&]<class Id>(const Id* ids) {
       write_ordering(ids, p.out, reinterpret_cast<Id*>(out.at(i * p.out.size())), pool);

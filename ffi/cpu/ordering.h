@@ -51,13 +51,13 @@ struct SortedEntries {
 // The ordering at an offset in its array. None if there is none, or if its starts are not valid.
 std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t offset = 0);
 
-struct Pair {
+struct WordPair {
   uint32_t first, second;
 };
 
 // Two arrays with four bytes for each entry. With a step of 0, all entries share the second's.
-struct Pairs {
-  Pair operator()(int64_t entry) const {
+struct WordArrays {
+  WordPair operator()(int64_t entry) const {
     return {reinterpret_cast<const uint32_t*>(firsts)[entry],
             reinterpret_cast<const uint32_t*>(seconds)[entry * second_step]};
   }
@@ -70,15 +70,16 @@ struct Pairs {
 class IdSort {
  public:
   // Where it is given pairs to carry, it sorts those in place of the entries' numbers.
-  IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const Pairs* carried = nullptr);
+  IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool,
+         const WordArrays* carried = nullptr);
 
   const SortedEntries& entries() const { return entries_; }
-  const Pair* pairs() const { return pairs_; }  // null if nothing had to be moved
+  const WordPair* pairs() const { return pairs_; }  // null if nothing had to be moved
 
  private:
   Scratch<char> starts_, moved_;
   SortedEntries entries_;
-  const Pair* pairs_ = nullptr;
+  const WordPair* pairs_ = nullptr;
 };
 
 }  // namespace maskops::cpu

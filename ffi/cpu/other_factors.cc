@@ -12,7 +12,7 @@ void other_factors(const Call& call, Pool pool) {
   const Array& out = p.out;
   if (out.size == 0) return;
   fill_all(out, Bytes16{}, pool);
-  if (p.indexed.reach() == 0) return;
+  if (p.indexed.reachable_elements() == 0) return;
 
   const auto set_ones = loops().reduce(Reduce::kProd, out.dtype, out.item, false).clear;
   const Tiles tiles(p.indexed, pool.tasks_for(8 * out.size * out.item), 32);
@@ -21,7 +21,7 @@ void other_factors(const Call& call, Pool pool) {
     const Cells cells(tile, tile.has_rows());
     Walk walk(cells.numbered, tile.has_rows(), p.updates.data);
     walk.pack_rows();
-    const Rows& rows = walk.rows();
+    const RowLayout& rows = walk.rows();
     const int64_t size = cells.offsets.count() * rows.width;
     const Scratch<char> products(size * out.item);
 

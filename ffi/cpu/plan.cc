@@ -15,8 +15,8 @@ constexpr int64_t kSparse = 4;
 // Narrow runs that cannot be updated in place must be this long on average to beat a table.
 constexpr int64_t kLeastRunBesideTable = 12;
 
-// LongSums would leave most sums of this many terms alone.
-constexpr int64_t kUnwatchedTerms = 2 * kShortSum;
+// A sum of up to this many terms stays in f32, as LongSums would rarely split it anyway.
+constexpr int64_t kUnguardedTerms = 2 * kShortSum;
 
 // A tile's accumulators should stay in L2, beside the updates that stream through it.
 constexpr int64_t kTileBytes = 256 << 10;
@@ -56,9 +56,10 @@ Tiles tiles_for(const ScatterProblem& problem, const ReduceLoops& loops) {
   const bool overwrites = problem.reduce == Reduce::kAssign;
   const int64_t updates = indexed.space.count();
   const int64_t for_threads = std::min(updates / kTaskUpdates, kMostTasks);
-  const int64_t for_cache = is_sparse(indexed) ? 1 : indexed.reach() * loops.acc_bytes / kTileBytes;
+  const int64_t for_cache =
+      is_sparse(indexed) ? 1 : indexed.reachable_elements() * loops.acc_bytes / kTileBytes;
   const bool strip_is_cached =
-      indexed.choices() * kTableStrip * loops.acc_bytes <= 2 * kSharedCacheBytes;
+      indexed.index_combinations() * kTableStrip * loops.acc_bytes <= 2 * kSharedCacheBytes;
   const int64_t strip = !strip_is_cached                     ? kUncachedStrip
                         : !overwrites && !is_sparse(indexed) ? kTableStrip
                                                              : kDirectStrip;
@@ -75,9 +76,9 @@ bool is_colliding_strip(const Indexed& tile) {
 struct Measures {
   Measures(const Indexed& tile, int64_t item, int64_t acc_bytes)
       : updates(tile.space.count()),
-        duplicates(updates / tile.reach()),
+        duplicates(updates / tile.reachable_elements()),
         row_bytes(row_width(tile) * item),
-        table_bytes(tile.reach() * acc_bytes),
+        table_bytes(tile.reachable_elements() * acc_bytes),
         is_wide(row_bytes >= kWideRowBytes),
         is_cached(table_bytes <= (is_wide ? kCoreCacheBytes : kSharedCacheBytes)) {}
 
@@ -97,7 +98,8 @@ int64_t pieces_for(const Measures& tile) {
 }
 
 int64_t owners_for(const Measures& tile, bool has_rows, int64_t threads) {
-  // Picking out narrow entries takes as long as updating them, unless that misses the cache.
+  // Every owner reads all the indices. For narrow rows that costs as much as the updates, unless
+  // those miss the cache.
   if (!tile.is_wide && tile.table_bytes <= (has_rows ? kCoreCacheBytes : kLargestCacheBytes))
     return 1;
   const int64_t most = kOwnersOfElements + tile.row_bytes / kRowBytesPerOwner;
@@ -131,13 +133,16 @@ CopyX copy_x_for(const ScatterProblem& problem, const Plan& plan) {
   const bool by_runs = plan.strategy == Strategy::kRuns || plan.strategy == Strategy::kSort ||
                        plan.strategy == Strategy::kOrdered;
   if (by_runs && plan.tiles.count() == 1) return CopyX::kInStrategy;
-  if (indexed.reach() != problem.out.size) return CopyX::kFirst;  // the tiles do not cover x
+  if (indexed.reachable_elements() != problem.out.size)
+    return CopyX::kFirst;  // the tiles do not cover x
   return by_runs || plan.strategy == Strategy::kDirect ? CopyX::kWithEachTile : CopyX::kInStrategy;
 }
 
 }  // namespace
 
-bool is_sparse(const Indexed& indexed) { return indexed.space.count() * kSparse < indexed.reach(); }
+bool is_sparse(const Indexed& indexed) {
+  return indexed.space.count() * kSparse < indexed.reachable_elements();
+}
 
 bool reduces_in_place(const ScatterProblem& problem, const ReduceLoops& loops) {
   // To leave x out, it must be known which elements get an update.
@@ -180,7 +185,7 @@ Plan plan_scatter(const ScatterProblem& problem, const ReduceLoops& loops, bool 
     plan.first_piece_in_place = in_place && plan.pieces > 1 && !is_colliding_strip(tile);
   }
   if (plan.strategy == Strategy::kDirect || plan.strategy == Strategy::kTables) {
-    plan.watches_sums = loops.sums_in_f32 && tile.most_duplicates() > kUnwatchedTerms;
+    plan.guards_long_sums = loops.sums_in_f32 && tile.most_duplicates() > kUnguardedTerms;
     plan.owners = owners_for(measures, tile.has_rows(), threads / (tiles.count() * plan.pieces));
   }
   plan.copy_x = copy_x_for(problem, plan);

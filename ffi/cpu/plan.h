@@ -10,25 +10,26 @@
 
 namespace maskops::cpu {
 
-// Fewer updates are done before another thread wakes up.
+// The least work for a thread. Fewer updates are done before it has woken up.
 inline constexpr int64_t kTaskUpdates = 32 << 10;
-// Cuts that affect rounding cannot follow the pool's size. This many serve the largest pools.
+// How work is cut changes its rounding, so that must not depend on the number of threads. This many
+// tasks are enough for the largest pools.
 inline constexpr int64_t kMostTasks = 256;
-// Rows of a cache line take longer to move than to sort or to pick out by owner.
+// From this size on, moving a row costs more than sorting its id, or than every thread reading it.
 inline constexpr int64_t kWideRowBytes = 64;
 
 // strategies.h has one function for each.
 enum class Strategy { kDirect, kTables, kRuns, kSort, kOrdered, kLastWriters };
 
-// When x is copied into the result. The later, the likelier that it is in cache for its updates.
+// When x is copied into the result. A later copy is more likely to be in cache for its updates.
 enum class CopyX { kFirst, kWithEachTile, kInStrategy };
 
 struct Plan {
   Strategy strategy;
   Tiles tiles;  // each goes through the strategy by itself
   CopyX copy_x = CopyX::kFirst;
-  bool watches_sums = false;  // whether a sum could grow long enough to need LongSums
-  int64_t pieces = 1;         // stretches of a tile's updates, each with a table of its own
+  bool guards_long_sums = false;  // whether a sum could grow long enough to need LongSums
+  int64_t pieces = 1;             // stretches of a tile's updates, each with a table of its own
   bool first_piece_in_place = false;
   int64_t owners = 1;  // ranges of a piece's targets, each with a thread of its own
 };

@@ -45,9 +45,9 @@ struct EdgeValues {
   int64_t edge_step = 0, head_step = 0;
 };
 
-// What follows from the shapes of a call.
-struct Layout {
-  Layout(const Graph& graph, MessageOp op)
+// How a call's edges are cut into groups, and its rows into strips. It follows from the shapes.
+struct Blocking {
+  Blocking(const Graph& graph, MessageOp op)
       : loops(cpu::loops().messages(op, graph.senders.dtype)),
         row(graph.heads * graph.width),
         acc_item(graph.edge_values.item),
@@ -107,7 +107,7 @@ struct Layout {
 // One problem of a batch. The arrays of the edges are read at the entries of `sorted`.
 struct Problem {
   const Graph& graph;
-  const Layout& layout;
+  const Blocking& blocking;
   Reduce reduce;
   const Reader* fill;  // null for a sum
   SortedEntries sorted;
@@ -128,17 +128,17 @@ struct Totals {
 class ScratchTotals {
  public:
   ScratchTotals(const Problem& p, int64_t rows)
-      : layout_(p.layout), values_(rows * layout_.row * layout_.acc_item) {
-    if (p.tie_counts) ties_.emplace(rows * layout_.row);
+      : blocking_(p.blocking), values_(rows * blocking_.row * blocking_.acc_item) {
+    if (p.tie_counts) ties_.emplace(rows * blocking_.row);
   }
 
   Totals operator[](int64_t i) const {
-    const int64_t at = i * layout_.row;
-    return {&values_[at * layout_.acc_item], ties_ ? &(*ties_)[at] : nullptr};
+    const int64_t at = i * blocking_.row;
+    return {&values_[at * blocking_.acc_item], ties_ ? &(*ties_)[at] : nullptr};
   }
 
  private:
-  const Layout& layout_;
+  const Blocking& blocking_;
   Scratch<char> values_;
   std::optional<Scratch<uint32_t>> ties_;
 };
@@ -149,11 +149,11 @@ class Worker {
  public:
   explicit Worker(const Problem& p)
       : p_(p),
-        layout_(p.layout),
-        weight_bytes_(layout_.group_entries * layout_.heads * layout_.acc_item),
+        blocking_(p.blocking),
+        weight_bytes_(blocking_.group_entries * blocking_.heads * blocking_.acc_item),
         weights_(weight_bytes_ * (p.graph.ties ? 2 : 1)),
-        in_place_(p.graph.senders.item == layout_.acc_item),
-        totals_(p, in_place_ ? 2 : std::max<int64_t>(layout_.group_runs, 2)) {}
+        in_place_(p.graph.senders.item == blocking_.acc_item),
+        totals_(p, in_place_ ? 2 : std::max<int64_t>(blocking_.group_runs, 2)) {}
 
   // Writes segments [first, end), but for those that are to be shared.
   void write_segments(int64_t first, int64_t end, std::vector<int64_t>& shared) {
@@ -161,7 +161,7 @@ class Worker {
       const int64_t begin = p_.sorted.starts[first], runs = take_runs(first, end);
       if (runs > 0) {
         write_group(first, runs, begin);
-      } else if (p_.sorted.starts[first + 1] - begin > layout_.most_unshared) {
+      } else if (p_.sorted.starts[first + 1] - begin > blocking_.most_unshared) {
         shared.push_back(first);
       } else {
         write_alone(first, Pool());
@@ -175,7 +175,7 @@ class Worker {
     const int64_t begin = p_.sorted.starts[segment], end = p_.sorted.starts[segment + 1];
     for (const double factor : {sign(), 1.0 / std::bit_ceil(uint64_t(end - begin))}) {
       const Totals total = {totals_[0].values, ties_of(segment)};
-      const int64_t count = end - begin > layout_.most_unshared
+      const int64_t count = end - begin > blocking_.most_unshared
                                 ? reduce_in_chunks(segment, begin, end, factor, total, pool)
                                 : reduce_in_parts(segment, begin, end, factor, total);
       if (finish(segment, total.values, count, factor)) return;
@@ -185,15 +185,16 @@ class Worker {
  private:
   double sign() const { return p_.reduce == Reduce::kMin ? -1 : 1; }
   char* row_of(int64_t segment) const {
-    return p_.out + segment * layout_.row * p_.graph.senders.item;
+    return p_.out + segment * blocking_.row * p_.graph.senders.item;
   }
   uint32_t* ties_of(int64_t segment) const {
-    return p_.tie_counts ? p_.tie_counts + segment * layout_.row : nullptr;
+    return p_.tie_counts ? p_.tie_counts + segment * blocking_.row : nullptr;
   }
 
   // Sets starts_ to the segments from `first` on that fit into a group, and returns their number.
   int64_t take_runs(int64_t first, int64_t end) {
-    const int64_t most = std::min(end - first, layout_.group_runs), room = layout_.group_entries;
+    const int64_t most = std::min(end - first, blocking_.group_runs),
+                  room = blocking_.group_entries;
     return p_.sorted.starts.visit([&](const auto* starts) {
       const int64_t begin = starts[first];
       int64_t runs = 0;
@@ -208,11 +209,11 @@ class Worker {
     char* totals = in_place_ ? row_of(first) : totals_[0].values;
     reduce(first, runs, begin, sign(), {totals, ties_of(first)});
     if (p_.reduce == Reduce::kSum) {
-      if (!in_place_) layout_.loops.divide(row_of(first), totals, runs * layout_.row, 1);
+      if (!in_place_) blocking_.loops.divide(row_of(first), totals, runs * blocking_.row, 1);
       return;
     }
     std::vector<int64_t> overflowed;
-    for (int64_t run = 0; run < runs; ++run, totals += layout_.row * layout_.acc_item) {
+    for (int64_t run = 0; run < runs; ++run, totals += blocking_.row * blocking_.acc_item) {
       if (!finish(first + run, totals, starts_[run + 1] - starts_[run], sign())) {
         overflowed.push_back(first + run);
       }
@@ -224,13 +225,13 @@ class Worker {
   bool finish(int64_t segment, const char* total, int64_t count, double factor) const {
     char* out = row_of(segment);
     if (count == 0 && p_.fill) {
-      p_.fill->copy(out, 0, layout_.row);
-      if (p_.tie_counts) std::fill_n(ties_of(segment), layout_.row, 1);
+      p_.fill->copy(out, 0, blocking_.row);
+      if (p_.tie_counts) std::fill_n(ties_of(segment), blocking_.row, 1);
       return true;
     }
     if (p_.reduce == Reduce::kMax && total == out) return true;
     const bool is_mean = p_.reduce == Reduce::kMean;
-    return layout_.loops.divide(out, total, layout_.row, is_mean ? count * factor : factor) ||
+    return blocking_.loops.divide(out, total, blocking_.row, is_mean ? count * factor : factor) ||
            !is_mean;
   }
 
@@ -238,9 +239,9 @@ class Worker {
   int64_t reduce_in_parts(int64_t segment, int64_t begin, int64_t end, double factor,
                           Totals total) {
     int64_t count = 0;
-    for (int64_t at = begin; at < end; at += layout_.group_entries) {
+    for (int64_t at = begin; at < end; at += blocking_.group_entries) {
       const Totals part = at == begin ? total : totals_[1];
-      starts_[0] = 0, starts_[1] = int32_t(std::min(layout_.group_entries, end - at));
+      starts_[0] = 0, starts_[1] = int32_t(std::min(blocking_.group_entries, end - at));
       reduce(segment, 1, at, factor, part);
       if (at > begin) merge(total, part);
       count += starts_[1];
@@ -253,7 +254,7 @@ class Worker {
     const int64_t length = end - begin, chunks = std::min(length / kLeastChunk, kMostTasks);
     const ScratchTotals later(p_, chunks);
     std::atomic<int64_t> count = 0;
-    const int64_t bytes = length / chunks * layout_.row * layout_.acc_item;
+    const int64_t bytes = length / chunks * blocking_.row * blocking_.acc_item;
     pool.for_ranges(chunks, bytes, [&](int64_t first, int64_t last) {
       Worker worker(p_);
       for (int64_t i = first; i < last; ++i) {
@@ -267,7 +268,7 @@ class Worker {
   }
 
   void merge(Totals total, Totals later) const {
-    layout_.loops.merge(total.values, total.ties, later.values, later.ties, layout_.row);
+    blocking_.loops.merge(total.values, total.ties, later.values, later.ties, blocking_.row);
   }
 
   // Reduces the runs of starts_, which count from position `begin`, and takes any edges that are
@@ -278,37 +279,37 @@ class Worker {
     // The weights by position: where they are, if they can be read there, or else a copy.
     const auto in_order = [&](EdgeValues values, double factor, char* copy) -> ByPosition {
       if (factor == 1 && (are_consecutive || values.edge_step == 0) &&
-          (layout_.heads == 1 || values.head_step == 1)) {
-        return {values.data + begin * values.edge_step * layout_.acc_item, values.edge_step};
+          (blocking_.heads == 1 || values.head_step == 1)) {
+        return {values.data + begin * values.edge_step * blocking_.acc_item, values.edge_step};
       }
       if (are_consecutive) std::iota(edges_, edges_ + count, begin);
-      layout_.loops.copy_weights(copy, values.data, edges_, count, layout_.heads, values.edge_step,
-                                 values.head_step, factor);
-      return {copy, layout_.heads};
+      blocking_.loops.copy_weights(copy, values.data, edges_, count, blocking_.heads,
+                                   values.edge_step, values.head_step, factor);
+      return {copy, blocking_.heads};
     };
-    Messages messages = {.runs = {starts_, runs},
-                         .sender_ids = senders_,
-                         .senders = p_.senders,
-                         .row = layout_.row,
-                         .ahead = layout_.ahead,
-                         .weights = in_order(p_.weights, factor, weights_.get()),
-                         .strips = layout_.strips.data(),
-                         .strip_count = int64_t(layout_.strips.size()),
-                         .totals = totals.values,
-                         .tie_counts = totals.ties};
+    MessageGroup messages = {.runs = {starts_, runs},
+                             .sender_ids = senders_,
+                             .senders = p_.senders,
+                             .row = blocking_.row,
+                             .ahead = blocking_.ahead,
+                             .weights = in_order(p_.weights, factor, weights_.get()),
+                             .strips = blocking_.strips.data(),
+                             .strip_count = int64_t(blocking_.strips.size()),
+                             .totals = totals.values,
+                             .tie_counts = totals.ties};
     if (p_.graph.ties) {
-      messages.ties = {p_.tied_senders, p_.tied_receivers + first * layout_.row * layout_.acc_item,
-                       in_order(p_.tied_weights, 1, &weights_[weight_bytes_]),
-                       p_.graph.ties.best_at_senders};
+      messages.ties = {
+          p_.tied_senders, p_.tied_receivers + first * blocking_.row * blocking_.acc_item,
+          in_order(p_.tied_weights, 1, &weights_[weight_bytes_]), p_.graph.ties.best_at_senders};
     }
-    layout_.loop.run(messages);
+    blocking_.loop.run(messages);
   }
 
   // Sets senders_ for the runs and the rows ahead of them. Returns whether the runs' edges follow
   // each other from `begin`, and otherwise lists them in edges_.
   bool look_up(int64_t begin, int64_t runs) {
     const int64_t count = starts_[runs], edges = p_.graph.edges, step = p_.id_step;
-    const int64_t known = std::min(count + layout_.ahead, edges - begin);
+    const int64_t known = std::min(count + blocking_.ahead, edges - begin);
     const uint64_t last = p_.graph.sender_count - 1;
     int64_t* __restrict senders = senders_, * __restrict listed = edges_;
     uint64_t signs = 0;  // negative if a sender is out of range
@@ -327,11 +328,11 @@ class Worker {
         });
       });
     });
-    // The hardware loses this stream between groups.
+    // Prefetches the next group's ids, as the hardware loses their stream between groups.
     const Numbers& stream = p_.sorted.in_order() ? p_.sender_ids : p_.sorted.order;
     prefetch_row(stream.data + (begin + known) * step * stream.item,
                  std::min(count, edges - begin - known) * step * stream.item);
-    std::fill(senders + known, senders + count + layout_.ahead, 0);
+    std::fill(senders + known, senders + count + blocking_.ahead, 0);
     if (int64_t(signs) >= 0) return p_.sorted.in_order();
     if (p_.sorted.in_order()) std::iota(edges_, edges_ + count, begin);
     drop_bad_senders(runs);
@@ -346,11 +347,11 @@ class Worker {
         kept += uint64_t(senders_[i]) < uint64_t(p_.graph.sender_count);
       }
     }
-    memmove(senders_ + kept, senders_ + i, layout_.ahead * sizeof(*senders_));
+    memmove(senders_ + kept, senders_ + i, blocking_.ahead * sizeof(*senders_));
   }
 
   const Problem& p_;
-  const Layout& layout_;
+  const Blocking& blocking_;
   const int64_t weight_bytes_;
   const Scratch<char> weights_;
   const bool in_place_;  // the result has the accumulators' type
@@ -382,16 +383,16 @@ void solve(const Problem& p, Pool pool) {
 
 // Each edge's sender and weight can be moved as a pair of four bytes each.
 bool has_pairs(const Problem& p) {
-  return p.sender_ids.item == 4 && p.layout.acc_item == 4 && p.layout.heads == 1 &&
+  return p.sender_ids.item == 4 && p.blocking.acc_item == 4 && p.blocking.heads == 1 &&
          p.tied_weights.edge_step == 0;
 }
 
-Pairs pairs_of(const Problem& p) {
+WordArrays pairs_of(const Problem& p) {
   return {p.sender_ids.data, p.weights.data, p.weights.edge_step};
 }
 
 // `pairs` are in the order of the receivers.
-void solve_pairs(Problem p, const Pair* pairs, Pool pool) {
+void solve_pairs(Problem p, const WordPair* pairs, Pool pool) {
   p.sorted.order = {};
   p.sender_ids.data = reinterpret_cast<const char*>(&pairs->first);
   p.weights.data = reinterpret_cast<const char*>(&pairs->second);
@@ -401,7 +402,7 @@ void solve_pairs(Problem p, const Pair* pairs, Pool pool) {
 
 // Takes the pairs along in the sort, as looking them up afterwards would miss the cache.
 void sort_and_solve(Problem p, Numbers receiver_ids, Pool pool) {
-  const Pairs pairs = pairs_of(p);
+  const WordArrays pairs = pairs_of(p);
   const IdSort sort(receiver_ids, p.graph.edges, p.graph.receiver_count, pool,
                     has_pairs(p) ? &pairs : nullptr);
   p.sorted = sort.entries();
@@ -415,8 +416,8 @@ void look_up_and_solve(const Problem& p, Pool pool) {
       edges * bytes_per_row(p.graph) < kLeastEvictingBytes) {
     return solve(p, pool);
   }
-  const Scratch<Pair> pairs(edges);
-  pool.for_ranges(edges, 4 * sizeof(Pair), [&](int64_t begin, int64_t end) {
+  const Scratch<WordPair> pairs(edges);
+  pool.for_ranges(edges, 4 * sizeof(WordPair), [&](int64_t begin, int64_t end) {
     p.sorted.order.visit([=, out = pairs.get(), pair_of = pairs_of(p)](const auto* order) {
       for (int64_t i = begin; i < end; ++i)
         out[i] = pair_of(std::min<uint64_t>(order[i], edges - 1));
@@ -428,9 +429,9 @@ void look_up_and_solve(const Problem& p, Pool pool) {
 void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
          const Array& tie_counts, Pool pool) {
   if (graph.receivers.size == 0) return;
-  will_overwrite(graph.receivers);
-  will_overwrite(tie_counts);
-  const Layout layout(graph, op);
+  advise_huge_pages(graph.receivers);
+  advise_huge_pages(tie_counts);
+  const Blocking blocking(graph, op);
   const Space& batch = graph.batch;
   std::optional<IdSort> shared;
   if (!graph.ordering && batch.count() > 1 && graph.receiver_ids.size == graph.edges) {
@@ -440,7 +441,7 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
   pool.for_problems(batch.count(), bytes, [&](int64_t i, Pool pool) {
     const auto offset = [&](int operand) { return batch.offset(i, operand); };
     Problem p = {.graph = graph,
-                 .layout = layout,
+                 .blocking = blocking,
                  .reduce = reduce,
                  .fill = fill,
                  .sender_ids = {graph.sender_ids, offset(kSenderIds)},

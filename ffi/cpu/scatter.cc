@@ -31,7 +31,7 @@ void record(const Plan& plan) {
   records.push_back({{"strategy", kStrategies[int(plan.strategy)].name},
                      {"tiles", plan.tiles.count()},
                      {"copy_x", kCopyNames[int(plan.copy_x)]},
-                     {"watches_sums", int64_t{plan.watches_sums}},
+                     {"guards_long_sums", int64_t{plan.guards_long_sums}},
                      {"pieces", plan.pieces},
                      {"first_piece_in_place", int64_t{plan.first_piece_in_place}},
                      {"owners", plan.owners}});
@@ -54,7 +54,7 @@ void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool
   const Plan plan = ordered ? *ordered : plan_scatter(problem, reducer, ascending, pool.size());
   if (recording) record(plan);
 
-  plan.copy_x == CopyX::kFirst ? copy_all(x, out, pool) : will_overwrite(out);
+  plan.copy_x == CopyX::kFirst ? copy_all(x, out, pool) : advise_huge_pages(out);
   const Scatter scatter = {problem, plan, reducer, plan.copy_x == CopyX::kInStrategy ? &x : nullptr,
                            sorted ? &*sorted : nullptr};
   const Pool within_tile = plan.tiles.count() < 2 * pool.size() ? pool : Pool();

@@ -8,14 +8,14 @@
 namespace maskops::cpu {
 namespace {
 
-// A stretch keeps two rows of accumulators to the end, which is little beside this many rows.
+// The fewest rows in a stretch, so that the two rows of accumulators that it keeps cost little.
 constexpr int64_t kLeastStretchEntries = 64;
 // The accumulators of the runs that are reduced together stay in L1 until they are written.
 constexpr int64_t kGroupBytes = 8 << 10;
 // Each run costs a mispredicted branch, and each update in place a wait for the one before. The
 // latter is quicker if a window of kWindow entries holds more runs than this.
 constexpr int64_t kWindow = 32, kMostRuns = 6, kMostRunsOfNarrowRows = 2;
-// No level has the registers for wider rows.
+// Wider rows do not fit in the registers of any instruction set.
 constexpr int64_t kMostRegisterBytes = 512;
 
 // Whether updating the result itself beats reducing each run first. Never for a single run.
@@ -38,7 +38,7 @@ struct OpenRun {
 // Writes runs into the result.
 class RunWriter {
  public:
-  RunWriter(const Scatter& scatter, const Rows& rows) : scatter_(scatter), rows_(rows) {}
+  RunWriter(const Scatter& scatter, const RowLayout& rows) : scatter_(scatter), rows_(rows) {}
 
   void write(const int64_t* targets, const int64_t* counts, const char* acc, int64_t runs) const {
     Finish request = scatter_.finish_at(0);
@@ -65,7 +65,7 @@ class RunWriter {
 
  private:
   const Scatter& scatter_;
-  const Rows& rows_;
+  const RowLayout& rows_;
 };
 
 // What a stretch leaves unwritten. If it has only one run, that is `last`.
@@ -79,7 +79,7 @@ struct Ends {
 class Stretch {
  public:
   // `kept` has room for the accumulators of the two ends.
-  Stretch(const Scatter& scatter, const Rows& rows, char* kept)
+  Stretch(const Scatter& scatter, const RowLayout& rows, char* kept)
       : scatter_(scatter),
         rows_(rows),
         writer_(scatter, rows),
@@ -173,7 +173,7 @@ class Stretch {
   }
 
   const Scatter& scatter_;
-  const Rows& rows_;
+  const RowLayout& rows_;
   const RunWriter writer_;
   const int64_t row_bytes_, group_;
   alignas(64) char group_acc_[kGroupBytes];
@@ -196,7 +196,7 @@ void copy_x_between(const std::vector<Ends>& stretches, const Reader& x, const A
 
 }  // namespace
 
-void reduce_runs(const Scatter& scatter, const AscendingEntries& entries, const Rows& rows,
+void reduce_runs(const Scatter& scatter, const AscendingEntries& entries, const RowLayout& rows,
                  Pool pool) {
   const int64_t count = std::clamp<int64_t>(
       std::min(entries.count * rows.width / kTaskUpdates, entries.count / kLeastStretchEntries), 1,
@@ -224,10 +224,10 @@ void reduce_runs(const Scatter& scatter, const AscendingEntries& entries, const 
 
 void scatter_runs(const Scatter& scatter, const Indexed& tile, Pool pool) {
   Walk walk(tile, tile.has_rows(), scatter.problem.updates.data);
-  // They have just been copied, or are a stream that the hardware follows.
+  // Targets need no prefetching: they have just been copied, or are read in order.
   if (scatter.x || (!tile.has_rows() && !is_sparse(tile))) walk.keep_targets_near();
   const auto for_blocks = [&](int64_t begin, int64_t end, const VisitBlock& visit) {
-    walk.keyed_pairs(begin, end, std::cref(visit));
+    walk.raw_pairs(begin, end, std::cref(visit));
   };
   reduce_runs(scatter, {walk.entries(), for_blocks}, walk.rows(), pool);
 }

@@ -16,7 +16,7 @@ struct AscendingEntries {
   std::function<void(int64_t begin, int64_t end, const VisitBlock&)> for_blocks;
 };
 
-void reduce_runs(const Scatter& scatter, const AscendingEntries& entries, const Rows& rows,
+void reduce_runs(const Scatter& scatter, const AscendingEntries& entries, const RowLayout& rows,
                  Pool pool);
 
 }  // namespace maskops::cpu

@@ -36,7 +36,7 @@ AscendingEntries read_back(const Record<Offset>* records, int64_t count) {
                 targets[i] = records[begin + i].target;
                 sources[i] = records[begin + i].source;
               }
-              // The cache misses of this block's rows would hold up the next one.
+              // Prefetches the next block, which would otherwise queue behind this block's rows.
               prefetch_row(records + begin + n, std::min(n, end - begin - n) * sizeof(*records));
               visit({targets, sources, 0, 0, n});
             }
@@ -69,7 +69,7 @@ int64_t sort_by(const Digit digit, const AscendingEntries& entries, Record<Offse
     }
   }
   each_block([digit, records](const Entries block, Offset* __restrict next) {
-    // Stores miss the cache one after the other, and prefetches side by side.
+    // Prefetching the places first lets their cache misses overlap, which those of stores do not.
     Offset chosen[kMostEntries];
     for (int64_t i = 0; i < block.count; ++i) {
       chosen[i] = next[digit.of(target_of(block, i))]++;
@@ -85,7 +85,7 @@ int64_t sort_by(const Digit digit, const AscendingEntries& entries, Record<Offse
 template <class Offset>
 void sort_and_reduce(const Scatter& scatter, const Walk& walk, Pool pool) {
   // Dense rows start at least their width apart, so the bits below that tell none apart.
-  const Rows& rows = walk.rows();
+  const RowLayout& rows = walk.rows();
   const int unused_bits = rows.target_step == 1 ? std::bit_width(uint64_t(rows.width)) - 1 : 0;
   const auto [lowest, highest] = walk.target_range();
   const int bits = std::bit_width(uint64_t(highest - lowest) >> unused_bits | 1);
@@ -96,7 +96,7 @@ void sort_and_reduce(const Scatter& scatter, const Walk& walk, Pool pool) {
   const Scratch<Record<Offset>> buffers(std::min(passes, 2) * walk.entries());
   AscendingEntries entries = {walk.entries(),
                               [&](int64_t begin, int64_t end, const VisitBlock& visit) {
-                                walk.keyed_pairs(begin, end, std::cref(visit));
+                                walk.raw_pairs(begin, end, std::cref(visit));
                               }};
   for (int pass = 0; pass < passes; ++pass, digit.shift += digit.bits) {
     Record<Offset>* records = &buffers[pass % 2 * walk.entries()];

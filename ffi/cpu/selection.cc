@@ -103,7 +103,7 @@ void for_each_chunk(const Selection& selection, Pool pool, Move move, Done done)
 void expand(const Call& call, Pool pool) {
   const ExpandProblem p(call);
   if (p.out.size == 0) return;
-  if (p.out.data != p.x.data) will_overwrite(p.out);
+  if (p.out.data != p.x.data) advise_huge_pages(p.out);
   const auto expand_run = loops().mask(p.out.item).expand;
   const int64_t cells = p.cells.count(), item = p.out.item;
   const auto move = [&](int64_t problem, const MaskRuns& runs, int64_t begin, int64_t end,
@@ -131,7 +131,7 @@ void expand(const Call& call, Pool pool) {
 void compress(const Call& call, Pool pool) {
   const CompressProblem p(call);
   if (p.packed.size == 0) return;
-  will_overwrite(p.packed);
+  advise_huge_pages(p.packed);
   const auto compress_run = loops().mask(p.packed.item).compress;
   const int64_t item = p.packed.item;
   const auto move = [&](int64_t problem, const MaskRuns& runs, int64_t begin, int64_t end,

@@ -100,7 +100,7 @@ bool try_unshifted(const SoftmaxProblem& p, const Table& table) {
 void softmax(const Call& call, Pool pool) {
   const SoftmaxProblem p(call, 1);
   const Table table(p, pool);
-  will_overwrite(p.out);
+  advise_huge_pages(p.out);
   if (!try_unshifted(p, table)) {
     table.reduce(Reduce::kMax, -__builtin_inff(), p.values);
     table.spread([&](int64_t at, const float* tops, int64_t n) {
@@ -116,7 +116,7 @@ void softmax(const Call& call, Pool pool) {
 void softmax_gradient(const Call& call, Pool pool) {
   const SoftmaxProblem p(call, 2);
   const Table table(p, pool);
-  will_overwrite(p.out);
+  advise_huge_pages(p.out);
   table.sum(p, loops().softmax.sum_weighed, [&](int64_t at, int64_t n) {
     loops().softmax.weigh(floats(p.out, at), floats(p.weights, at), floats(p.values, at), n);
   });

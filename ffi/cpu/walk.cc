@@ -14,7 +14,7 @@ constexpr int64_t kFarElements = 128 << 10, kLongElements = 16 << 20;
 Walk::Walk(Indexed indexed, bool by_rows, const char* source)
     : indexed_(std::move(indexed)), rows_{source, 1, 1, 1, 1} {
   Space& space = indexed_.space;
-  rows_.far_targets = indexed_.reach() > kFarElements;
+  rows_.far_targets = indexed_.reachable_elements() > kFarElements;
   rows_.long_source = space.count() > kLongElements;
   if (!by_rows) return;
   rows_.width = space.inner_size();
@@ -62,28 +62,28 @@ void Walk::combine(const Combine& loop, char* target, int64_t begin, int64_t end
     return lines(begin, end, end - begin,
                  [&](int64_t, const Lines& block) { loop.lines(target, block); });
   }
-  keyed_pairs(begin, end, [&](const Entries& block) { loop.entries(target, block, rows_); });
+  raw_pairs(begin, end, [&](const Entries& block) { loop.entries(target, block, rows_); });
 }
 
 bool Walk::has_lines() const { return rows_.width == 1 && has_int32_line(); }
 
-std::optional<Entries> Walk::keyed(int64_t entry, int64_t count) const {
+std::optional<Entries> Walk::raw_block(int64_t entry, int64_t count) const {
   if (!has_int32_line() || indexed_.space.inner_stride(Indexed::kTarget) != 0) return {};
   const IndexArray& index = indexed_.indices[0];
   const char* indices = index.values.at(indexed_.space.offset(entry, Indexed::kIndex));
-  // The work on this block leaves the hardware no stream of indices to follow.
+  // Prefetches the next block's indices, as the hardware loses their stream between blocks.
   if (entry + 2 * count <= entries())
     prefetch_row(indices + count * sizeof(int32_t), count * sizeof(int32_t));
   const Extremes extremes = loops().extremes(DType::kS32, indices, count);
-  if (extremes.lowest >= index.bound || extremes.highest < (indexed_.wrap ? -index.bound : 0)) {
+  if (extremes.lowest >= index.bound || extremes.highest < -index.wrap_by) {
     index_block(entry, 0).note_bad_index();
     return Entries{};
   }
   if (extremes.lowest < 0 || extremes.highest >= index.bound) return {};
   const Ramp from = ramp(entry, Indexed::kSource);
-  const Keys keys = {reinterpret_cast<const int32_t*>(indices),
-                     indexed_.space.offset(entry, Indexed::kTarget), index.stride};
-  return Entries{nullptr, nullptr, from.first, from.column_step, count, keys};
+  const RawIndices raw = {reinterpret_cast<const int32_t*>(indices),
+                          indexed_.space.offset(entry, Indexed::kTarget), index.stride};
+  return Entries{nullptr, nullptr, from.first, from.column_step, count, raw};
 }
 
 bool Walk::has_int32_line() const {
@@ -95,7 +95,7 @@ IndexBlock Walk::index_block(int64_t entry, size_t k) const {
   const IndexArray& index = indexed_.indices[k];
   return {index.values.data, ramp(entry, Indexed::kIndex + int(k)),
           index.bound,       index.stride,
-          indexed_.wrap,     indexed_.saw_bad_index};
+          index.wrap_by,     indexed_.saw_bad_index};
 }
 
 bool Walk::decode(int64_t* targets, int64_t entry, int64_t rows, int64_t columns) const {

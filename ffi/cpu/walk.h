@@ -15,7 +15,7 @@ class Walk {
   // With `by_rows`, an entry is a whole run of the inner axis.
   Walk(Indexed indexed, bool by_rows, const char* source);
 
-  const Rows& rows() const { return rows_; }
+  const RowLayout& rows() const { return rows_; }
   int64_t entries() const { return indexed_.space.count(); }
   int64_t last_source() const { return indexed_.space.offset(entries() - 1, Indexed::kSource); }
 
@@ -49,12 +49,12 @@ class Walk {
                                   });
   }
 
-  // As pairs(), but blocks that can have Keys do, which spares working out their targets.
+  // As pairs(), but blocks that can have RawIndices do, which spares working out their targets.
   template <class Visit>
-  void keyed_pairs(int64_t begin, int64_t end, Visit visit) const {
+  void raw_pairs(int64_t begin, int64_t end, Visit visit) const {
     indexed_.space.for_each_block(
         begin, end, kMostEntries, [&](int64_t at, int64_t rows, int64_t n) {
-          const std::optional<Entries> block = rows == 1 ? keyed(at, n) : std::nullopt;
+          const std::optional<Entries> block = rows == 1 ? raw_block(at, n) : std::nullopt;
           if (!block) return pairs(at, at + rows * n, visit);
           if (block->count > 0) visit(*block);
         });
@@ -64,7 +64,7 @@ class Walk {
   template <class Visit>
   void pairs_within(int64_t begin, int64_t end, int64_t low, int64_t high, Visit visit) const {
     alignas(64) int64_t targets[kMostEntries], sources[kMostEntries];
-    keyed_pairs(begin, end, [&](const Entries& block) {
+    raw_pairs(begin, end, [&](const Entries& block) {
       const int64_t kept = loops().keep_within(block, low, high, targets, sources);
       if (kept > 0) visit(Entries{targets, sources, 0, 0, kept});
     });
@@ -105,19 +105,19 @@ class Walk {
  private:
   Ramp ramp(int64_t entry, int operand) const;
   IndexBlock index_block(int64_t entry, size_t k) const;
-  // For entries along the inner axis, if they can have Keys or are all dropped.
-  std::optional<Entries> keyed(int64_t entry, int64_t count) const;
+  // For entries along the inner axis, if they can have RawIndices or are all dropped.
+  std::optional<Entries> raw_block(int64_t entry, int64_t count) const;
   bool has_int32_line() const;
   bool decode(int64_t* targets, int64_t entry, int64_t rows, int64_t columns) const;
   Entries pair_up(int64_t* targets, int64_t* sources, int64_t entry, int64_t rows,
                   int64_t columns) const;
 
   Indexed indexed_;
-  Rows rows_;
+  RowLayout rows_;
 };
 
 inline Entries slice(Entries entries, int64_t begin, int64_t end) {
-  entries.targets ? void(entries.targets += begin) : void(entries.keys.indices += begin);
+  entries.targets ? void(entries.targets += begin) : void(entries.raw.indices += begin);
   if (entries.sources) entries.sources += begin;
   entries.first_source += begin * entries.source_step;
   entries.following += entries.count - end;

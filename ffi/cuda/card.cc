@@ -58,7 +58,7 @@ void Card::give_back(Finding* finding) {
   spare_.push_back(finding);
 }
 
-std::optional<std::string> obstacle(const std::vector<int>& ordinals) {
+std::optional<std::string> why_unusable(const std::vector<int>& ordinals) {
   std::optional<std::string> found;
   // On a thread of its own, so that the caller's current device stays as it is.
   std::thread([&] {

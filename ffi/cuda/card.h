@@ -41,6 +41,6 @@ class Card {
 };
 
 // Why one of these GPUs cannot run the kernels, if so.
-std::optional<std::string> obstacle(const std::vector<int>& ordinals);
+std::optional<std::string> why_unusable(const std::vector<int>& ordinals);
 
 }  // namespace maskops::cuda

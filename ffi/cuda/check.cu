@@ -138,18 +138,18 @@ class NumberedRanges {
 
 void check(const Call& call, Device& device) {
   const CheckProblem p(call);
-  if (device.rehearses()) return;
+  if (device.is_dry_run()) return;
   Card& card = device.card();
   const auto give_back = [&](Finding* finding) { card.give_back(finding); };
   const std::unique_ptr<Finding, decltype(give_back)> finding(card.borrow(), give_back);
   launch_tests(p, 0, finding.get(), device);
   device.wait();
-  if (finding->claimed) p.judge(finding->range, finding->lowest, finding->highest);
+  if (finding->claimed) p.raise_if_outside(finding->range, finding->lowest, finding->highest);
 }
 
 void record(const Call& call, Device& device) {
   const CheckProblem p(call);
-  if (device.rehearses()) return;
+  if (device.is_dry_run()) return;
   launch_tests(p, numbered_ranges.number(p), &device.card().slot(call.integer("slot")), device);
 }
 

@@ -1,7 +1,7 @@
 // One call's stream and workspace. Everything that a kernel asks of the GPU goes through here.
 //
 // A handler that joins CUDA graphs may not allocate, so its workspace is an extra result of the
-// call. To size that, the kernel's host code is rehearsed while the program is lowered:
+// call. To size that, the kernel's host code has a dry run while the program is lowered:
 // reservations are added up and nothing is launched. What it reserves must therefore follow from
 // shapes, dtypes and attributes alone, never from a buffer's address.
 #pragma once
@@ -31,7 +31,7 @@ struct Sort {
   std::map<std::string, std::vector<int64_t>> attributes;
 };
 
-// What a rehearsal finds that a call needs.
+// What a dry run finds that a call needs.
 struct Needs {
   int64_t workspace = 0;  // bytes
   std::optional<Sort> sort;
@@ -39,18 +39,18 @@ struct Needs {
 
 class Device {
  public:
-  Device() = default;  // a rehearsal
+  Device() = default;  // a dry run
   // The attribute `workspace` is the position of that result, and `sorted` of a sort's first.
   Device(const Call& call, cudaStream_t stream)
       : call_(&call), stream_(stream), card_(&Card::current()) {}
 
-  bool rehearses() const { return call_ == nullptr; }
+  bool is_dry_run() const { return call_ == nullptr; }
   cudaStream_t stream() const { return stream_; }
   Card& card() const { return *card_; }
   const Needs& needs() const { return needs_; }
   bool has_enqueued() const { return has_enqueued_; }
 
-  // The results of a sort. In a rehearsal they are empty.
+  // The results of a sort. In a dry run they are empty.
   std::array<Array, 3> sorted(Sort sort);
 
   // Uninitialised memory that lasts until the call's work is done.
@@ -68,7 +68,7 @@ class Device {
   template <class... Parameters>
   void launch_blocks(void (*kernel)(Parameters...), int64_t blocks,
                      std::type_identity_t<Parameters>... arguments) {
-    if (rehearses() || blocks == 0) return;
+    if (is_dry_run() || blocks == 0) return;
     cudaLaunchConfig_t config = {};
     const int64_t most = kBlocksPerMultiprocessor * card_->multiprocessors();
     config.gridDim = dim3(unsigned(std::min(blocks, most)));

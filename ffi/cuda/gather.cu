@@ -48,7 +48,7 @@ MASKOPS_KERNEL read_ties(TieArrays arrays, int64_t step, Grid grid,
 void gather(const Call& call, Device& device) {
   const GatherProblem p(call);
   if (p.out.size == 0) return;
-  const Rows rows(p.indexed);
+  const EntryRows rows(p.indexed);
   const Targets targets(rows.entries, device);
   const int64_t item = p.out.item, unit = alignment_of(rows.alignment(item), p.x.data, p.out.data);
   const Grid grid(rows.count(), rows.width * item / unit);
@@ -61,7 +61,7 @@ void gather(const Call& call, Device& device) {
 void gather_ties(const Call& call, Device& device) {
   const GatherTiesProblem p(call);
   if (p.out.size == 0) return;
-  const Rows rows(p.indexed);
+  const EntryRows rows(p.indexed);
   const Targets targets(rows.entries, device);
   const TieArrays arrays = {p.shares.data, p.best.data, p.updates.data, p.out.data};
   const int64_t alignment = alignment_of(rows.alignment(p.out.item), arrays.shares, arrays.best,

@@ -11,7 +11,7 @@ void copy_all(const Array& x, const Array& out, Device& device);
 // Sets `count` elements of `item` bytes to the low bytes of `bits`.
 void set_all(void* data, int64_t item, int64_t count, uint64_t bits, Device& device);
 
-// On jax 0.10.0, a handler that leaves its part of a CUDA graph empty is an error.
+// XLA can refuse a handler that leaves its part of a CUDA graph empty.
 void enqueue_something(Device& device);
 
 }  // namespace maskops::cuda

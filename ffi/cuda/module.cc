@@ -11,9 +11,9 @@
 
 #include "common/handler.h"
 #include "cuda/check.h"
+#include "cuda/dry_run.h"
 #include "cuda/kernels.h"
 #include "cuda/memory.h"
-#include "cuda/rehearsal.h"
 
 namespace maskops::cuda {
 namespace {
@@ -44,9 +44,9 @@ void add(nb::module_& module, const char* name) {
   using Stream = xla::ffi::PlatformStream<cudaStream_t>;
   module.attr("handlers")[name] =
       nb::capsule(reinterpret_cast<void*>(handler<Stream, on_stream<kKernel>, kTraits>));
-  module.attr("rehearsals")[name] =
+  module.attr("dry_runs")[name] =
       nb::cpp_function([](Buffers operands, Buffers results, Attributes attributes) -> nb::tuple {
-        const auto [workspace, sort] = rehearse(kKernel, operands, results, attributes);
+        const auto [workspace, sort] = dry_run(kKernel, operands, results, attributes);
         if (!sort) return nb::make_tuple(workspace, nb::none());
         return nb::make_tuple(workspace, nb::make_tuple(sort->first, sort->indices, sort->sizes,
                                                         sort->wide, sort->attributes));
@@ -56,11 +56,11 @@ void add(nb::module_& module, const char* name) {
 }  // namespace
 
 NB_MODULE(_cuda, module) {
-  module.def("obstacle", obstacle, nb::call_guard<nb::gil_scoped_release>());
+  module.def("why_unusable", why_unusable, nb::call_guard<nb::gil_scoped_release>());
   module.def("take_error", take_error);
   module.attr("initialize") = nb::capsule(reinterpret_cast<void*>(initialize));
   module.attr("handlers") = nb::dict();
-  module.attr("rehearsals") = nb::dict();
+  module.attr("dry_runs") = nb::dict();
   module.attr("runtime_version") = CUDART_VERSION;
   add<check, 0>(module, "check");  // it waits for the device
   add<record>(module, "record");

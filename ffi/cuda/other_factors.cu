@@ -50,8 +50,9 @@ MASKOPS_KERNEL sweep(T* out, Grid grid, MASKOPS_CONSTANT Products<T> tree) {
 void other_factors(const Call& call, Device& device) {
   const OtherFactorsProblem p(call);
   if (p.out.size == 0) return;
-  if (p.indexed.reach() == 0) return device.set_bytes(p.out.data, 0, p.out.size * p.out.item);
-  const Rows rows(p.indexed);
+  if (p.indexed.reachable_elements() == 0)
+    return device.set_bytes(p.out.data, 0, p.out.size * p.out.item);
+  const EntryRows rows(p.indexed);
   const Partition partition(Cells(rows.entries, false), kFirstIndexOperand, device);
   const Offsets sources(rows.entries.space, Indexed::kSource, device);
   const Grid grid(ceil_div(partition.entries, kRun), rows.width);
@@ -59,7 +60,7 @@ void other_factors(const Call& call, Device& device) {
     if constexpr (!kIsHalf<T>) {
       const UpdateRows<Pack<T, 1>> leaves = {p.updates.data, p.out.dtype, rows.source_step,
                                              sources};
-      const auto tree = grow_tree<Prod<T>>(partition, leaves, rows.width, NoFinish{}, device);
+      const auto tree = build_tree<Prod<T>>(partition, leaves, rows.width, NoFinish{}, device);
       device.launch(sweep<T>, grid.points, reinterpret_cast<T*>(p.out.data), grid, tree);
     }
   });

@@ -27,7 +27,7 @@ MASKOPS_KERNEL find_starts(Partition partition) {
 std::map<std::string, std::vector<int64_t>> attributes_of(const Indexed& numbered) {
   std::vector<int64_t> indices, axes;
   for (const IndexArray& index : numbered.indices) {
-    indices.insert(indices.end(), {index.bound, index.stride, numbered.wrap});
+    indices.insert(indices.end(), {index.bound, index.stride, index.wrap_by});
   }
   Space space = numbered.space;
   for (int axis = 0; axis < space.rank(); ++axis) space.stride(axis, Indexed::kSource) = 0;
@@ -61,8 +61,7 @@ Indexed entries_of(const Call& call) {
       require(last < index.size, "an index does not match the entries");
     }
     require(index.size > 0 && is_integer(index.dtype), "indices must be integers");
-    entries.indices.push_back({index, indices[3 * k], indices[3 * k + 1]});
-    entries.wrap = indices[3 * k + 2];
+    entries.indices.push_back({index, indices[3 * k], indices[3 * k + 1], indices[3 * k + 2]});
   }
   return entries;
 }
@@ -81,7 +80,7 @@ Partition::Partition(const Cells& numbering, size_t first_index_operand, Device&
   attributes["cells"] = {cells};
   const auto arrays = device.sorted({first_index_operand, numbering.numbered.indices.size(),
                                      sizes(), is_wide(), std::move(attributes)});
-  if (!device.rehearses()) take(arrays);
+  if (!device.is_dry_run()) take(arrays);
 }
 
 Partition::Partition(const Ordering& ordering)
@@ -89,7 +88,7 @@ Partition::Partition(const Ordering& ordering)
       cells(ordering.segments),
       longest(entries),
       by_cell(cells <= kSparse * entries) {
-  if (!ordering.array.data) return;  // a rehearsal
+  if (!ordering.array.data) return;  // a dry run
   const bool wide = ordering.array.item == 8;
   keys = {ordering.array.at(ordering.keys()), wide};
   order = {ordering.array.at(ordering.order()), wide};

@@ -17,7 +17,7 @@ struct Segment {
 };
 
 struct Partition {
-  // Takes the results of `order`, which a rehearsal asks for.
+  // Takes the results of `order`, which a dry run asks for.
   Partition(const Cells& numbering, size_t first_index_operand, Device& device);
   explicit Partition(const Ordering& ordering);
   // Without its arrays.

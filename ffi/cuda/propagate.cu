@@ -14,7 +14,7 @@ constexpr size_t kReceiverIdsOperand = 4;
 
 // A source (sources.h) of each edge's weight times its sender's row.
 template <class P, class Value = Arithmetic<typename P::Element>>
-struct Messages {
+struct MessageRows {
   static constexpr int kSize = P::kSize;
   struct Located {
     int64_t row, weights;  // the row is kDropped without a sender
@@ -24,7 +24,7 @@ struct Messages {
     Value weight;
   };
 
-  Messages(const Graph& graph, const Space& edges, Device& device)
+  MessageRows(const Graph& graph, const Space& edges, Device& device)
       : weights(reinterpret_cast<const Value*>(graph.edge_values.data)),
         row(graph.heads * graph.width),
         head_step(graph.edge_values.stride(graph.edge_values.shape.size() - 1)),
@@ -132,7 +132,7 @@ struct Sending {
 
   const Graph& graph;
   const Space edges;
-  const Rows rows;
+  const EntryRows rows;
 };
 
 void sum_by_tiles(const Sending& s, Device& device) {
@@ -140,7 +140,7 @@ void sum_by_tiles(const Sending& s, Device& device) {
   const Array& out = s.graph.receivers;
   device.set_bytes(out.data, 0, out.size * out.item);
   visit_atomic_pack<F, float>(has_packed_heads(s.graph), [&]<class P>(Tag<P>) {
-    reduce_by_tiles<F>(out.data, s.rows, Messages<P>(s.graph, s.edges, device), device);
+    reduce_by_tiles<F>(out.data, s.rows, MessageRows<P>(s.graph, s.edges, device), device);
   });
 }
 
@@ -157,8 +157,8 @@ void sum_by_segments(const Sending& s, Device& device) {
                                              .dtype = out.dtype,
                                              .writes_untouched = partition.by_cell,
                                              .offsets = offsets};
-      reduce_segments<R>(partition, Messages<P>(s.graph, s.edges, device), s.rows.width / P::kSize,
-                         destination, device);
+      reduce_segments<R>(partition, MessageRows<P>(s.graph, s.edges, device),
+                         s.rows.width / P::kSize, destination, device);
     });
   });
 }
@@ -179,7 +179,7 @@ void reduce_by_segments(const PropagateReduceProblem& p, Device& device) {
   visit_row_pack<T>(is_packed, [&]<class P>(Tag<P>) {
     const FilledDestination<R, P> destination = {p.receivers.data, p.tie_counts.data, p.fill.data,
                                                  partition.by_cell, offsets};
-    reduce_segments<R>(partition, Messages<P>(p, s.edges, device), s.rows.width / P::kSize,
+    reduce_segments<R>(partition, MessageRows<P>(p, s.edges, device), s.rows.width / P::kSize,
                        destination, device);
   });
 }

@@ -1,9 +1,9 @@
 // Overwriting. Only the last entry for each target writes, so no two threads write one element.
 //
-// Winners are found by comparing the entries with each other where they are few, and otherwise by
-// an election in a hash table.
-#include "cuda/election.h"
+// Winners are found by comparing the entries with each other where they are few, and otherwise in
+// a hash table (superseded.h).
 #include "cuda/scatter.h"
+#include "cuda/superseded.h"
 
 namespace maskops::cuda {
 namespace {
@@ -11,8 +11,8 @@ namespace {
 // Each of these maps an entry to its target, or to kDropped if it loses, after one call of
 // prepare() by every thread.
 
-struct Elected {
-  MASKOPS_DEVICE const Elected& prepare() const { return *this; }
+struct Marked {
+  MASKOPS_DEVICE const Marked& prepare() const { return *this; }
   MASKOPS_DEVICE int64_t operator()(int64_t entry) const {
     const int64_t target = targets(entry);
     return superseded && superseded[entry] ? kDropped : target;
@@ -65,7 +65,7 @@ MASKOPS_KERNEL write_rows(Grid grid, MASKOPS_CONSTANT RowCopy copy,
 }
 
 template <class Winners>
-void write_winners(const ScatterProblem& p, const Rows& rows, const Winners& winners,
+void write_winners(const ScatterProblem& p, const EntryRows& rows, const Winners& winners,
                    Device& device) {
   const int64_t item = p.out.item;
   const int64_t unit = alignment_of(rows.alignment(item), p.out.data, p.updates.data);
@@ -82,16 +82,16 @@ void write_winners(const ScatterProblem& p, const Rows& rows, const Winners& win
 
 void scatter_assign(const ScatterProblem& p, Device& device) {
   start_from_x(p, device);
-  const Rows rows(p.indexed);
+  const EntryRows rows(p.indexed);
   const int64_t entries = rows.count();
   const Targets targets(rows.entries, device);
   if (p.indexed.most_duplicates() == 1) {
-    return write_winners(p, rows, Elected{nullptr, targets}, device);
+    return write_winners(p, rows, Marked{nullptr, targets}, device);
   }
   if (entries <= kBlock) return write_winners(p, rows, Compared{entries, targets}, device);
   bool* superseded = device.reserve<bool>(entries);
   mark_superseded(rows.entries, superseded, device);
-  write_winners(p, rows, Elected{superseded, targets}, device);
+  write_winners(p, rows, Marked{superseded, targets}, device);
 }
 
 }  // namespace maskops::cuda

@@ -113,7 +113,8 @@ class AtomicScatter {
       combine<F, Element>(p_.out.data, rows_);
       return true;
     }
-    const bool fits = indexed.reach() <= kTableCellsPerUpdate * indexed.space.count() + kSmallTable;
+    const bool fits =
+        indexed.reachable_elements() <= kTableCellsPerUpdate * indexed.space.count() + kSmallTable;
     if (rows_.width > kNarrowRow || !fits || indexed.most_duplicates() > INT32_MAX) return false;
     through_table<F, Element>(counts);
     return true;
@@ -123,7 +124,7 @@ class AtomicScatter {
   void through_table(bool counted) const {
     start_from_x(p_, device_);
     const Cells numbering(p_.indexed, false);
-    const Rows rows(numbering.numbered);
+    const EntryRows rows(numbering.numbered);
     const int64_t cells = numbering.offsets.count();
     T* table = device_.reserve<T>(cells);
     set_all(table, sizeof(T), cells, bits_of(F::identity()), device_);
@@ -147,7 +148,7 @@ class AtomicScatter {
   }
 
   template <class F, class Element>
-  void combine(void* words, const Rows& rows) const {
+  void combine(void* words, const EntryRows& rows) const {
     const Offsets sources(rows.entries.space, Indexed::kSource, device_);
     const bool aligned = alignment_of(rows.alignment(4), words, p_.updates.data) == kWidest;
     visit_atomic_pack<F, Element>(aligned, [&]<class P>(Tag<P>) {
@@ -159,7 +160,7 @@ class AtomicScatter {
   const ScatterProblem& p_;
   Device& device_;
   const bool deterministic_;
-  const Rows rows_;
+  const EntryRows rows_;
 };
 
 }  // namespace

@@ -29,7 +29,7 @@ auto stand_in(TiedExtremum<T, kMax>) -> TiedExtremum<T, kMax>;
 
 template <class R>
 void reduce_sorted(const ScatterProblem& p, Device& device) {
-  const Rows rows(p.indexed);
+  const EntryRows rows(p.indexed);
   const Cells numbering(rows.entries, false);
   const Partition partition =
       p.ordering ? Partition(p.ordering) : Partition(numbering, kFirstIndexOperand, device);
@@ -37,7 +37,7 @@ void reduce_sorted(const ScatterProblem& p, Device& device) {
   const Offsets offsets(numbering.offsets, 0, device);
 
   // If the slots cover the result, they copy x themselves, which saves a pass.
-  const bool covers = partition.by_cell && p.indexed.reach() == p.out.size;
+  const bool covers = partition.by_cell && p.indexed.reachable_elements() == p.out.size;
   if (!covers) start_from_x(p, device);
   const int64_t alignment =
       alignment_of(rows.alignment(p.out.item), p.x.data, p.updates.data, p.out.data, p.ties.data);

@@ -13,7 +13,7 @@ template <class T>
 void sort_as(Pairs from, Pairs to, int64_t count, int bits, Device& device) {
   const size_t reserved = scratch_bound(count, sizeof(T));
   char* scratch = device.reserve<char>(reserved);
-  if (device.rehearses()) return;
+  if (device.is_dry_run()) return;
   size_t bytes = 0;
   const auto sort = [&](void* scratch) {
     return cub::DeviceRadixSort::SortPairs(

@@ -11,9 +11,6 @@
 
 namespace maskops::cuda {
 
-// An f32 sum that is rounded this often errs by less than 1e-4, even if its terms are all equal.
-inline constexpr int64_t kMostRoundings = 4096;
-
 // The most atomics that one target can get from tiles of a size.
 inline int64_t most_atomics(const Indexed& entries, int64_t tile = kMostTile) {
   int64_t stretch = entries.space.count();  // that holds all the entries of a target
@@ -26,7 +23,7 @@ inline int64_t most_atomics(const Indexed& entries, int64_t tile = kMostTile) {
 
 // How a scatter is cut into tiles of entries, and its rows into slabs of packs.
 struct Tiling {
-  Tiling(const Rows& rows, int64_t packs)
+  Tiling(const EntryRows& rows, int64_t packs)
       : entries(rows.count()),
         packs(packs),
         step(rows.target_step),
@@ -131,7 +128,7 @@ void visit_atomic_pack(bool aligned, Visit visit) {
 
 // The rows' targets are offsets into `words`.
 template <class F, class Source>
-void reduce_by_tiles(void* words, const Rows& rows, const Source& source, Device& device) {
+void reduce_by_tiles(void* words, const EntryRows& rows, const Source& source, Device& device) {
   const Tiling tiling(rows, rows.width / Source::kSize);
   device.launch_blocks(reduce_tiles<F, Source>, tiling.blocks.points,
                        static_cast<typename F::Acc*>(words), tiling, Targets(rows.entries, device),

@@ -14,7 +14,7 @@
 namespace maskops::cuda {
 
 inline constexpr int kLevelBits = 5, kMostLevels = 8;
-// The longest stretches of entries, and of nodes, that cost less to go through than a launch saves.
+// One thread goes through at most this many entries or nodes. More get another level.
 inline constexpr int64_t kMostSerialEntries = 64, kMostSerialNodes = 256;
 
 template <class R, class Leaves>
@@ -156,8 +156,8 @@ MASKOPS_KERNEL reduce_stage(Stage stage, MASKOPS_CONSTANT Reducer tree,
 
 // The tree of a partition, with its nodes reduced.
 template <class R, class Leaves, class Finish>
-Tree<R, Leaves> grow_tree(const Partition& partition, const Leaves& leaves, int64_t packs,
-                          const Finish& finish, Device& device) {
+Tree<R, Leaves> build_tree(const Partition& partition, const Leaves& leaves, int64_t packs,
+                           const Finish& finish, Device& device) {
   using Reducer = Tree<R, Leaves>;
   Reducer tree = {partition, leaves, packs};
   while (tree.levels < kMostLevels &&
@@ -176,7 +176,7 @@ Tree<R, Leaves> grow_tree(const Partition& partition, const Leaves& leaves, int6
 template <class R, class Leaves, class Finish>
 void reduce_segments(const Partition& partition, const Leaves& leaves, int64_t packs,
                      const Finish& finish, Device& device) {
-  const auto tree = grow_tree<R>(partition, leaves, packs, finish, device);
+  const auto tree = build_tree<R>(partition, leaves, packs, finish, device);
   const Stage stage(partition.slots(), packs);
   device.launch_blocks(reduce_stage<Tree<R, Leaves>, Finish>, stage.blocks, stage, tree, finish);
 }

@@ -49,15 +49,13 @@ Targets::Targets(const Indexed& indexed, Device& device)
       table_ = table_of(*this, indexed.space.count(), device);
       count_ = 0;
     }
-    // A uint64 from 2^63 on is read as negative, and must stay out of range.
-    const bool wraps = indexed.wrap && index.values.dtype != DType::kU64;
-    indices_[count_++] = {
-        index.values.data, index.values.dtype,      index.bound,
-        index.stride,      wraps ? index.bound : 0, Offsets(indexed.space, operand++, device)};
+    indices_[count_++] = {index.values.data, index.values.dtype,
+                          index.bound,       index.stride,
+                          index.wrap_by,     Offsets(indexed.space, operand++, device)};
   }
 }
 
-Rows::Rows(const Indexed& indexed) : entries(indexed) {
+EntryRows::EntryRows(const Indexed& indexed) : entries(indexed) {
   if (!indexed.has_rows()) return;
   width = indexed.space.inner_size();
   target_step = indexed.space.inner_stride(Indexed::kTarget);
@@ -65,7 +63,7 @@ Rows::Rows(const Indexed& indexed) : entries(indexed) {
   entries.space.pop();
 }
 
-int64_t Rows::alignment(int64_t item) const {
+int64_t EntryRows::alignment(int64_t item) const {
   if (target_step != 1 || source_step != 1) return item;
   const Space& space = entries.space;
   int64_t elements = width | space.origin(Indexed::kTarget);

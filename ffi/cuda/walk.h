@@ -103,7 +103,7 @@ class Targets {
       }
 #pragma unroll
       for (int at = 0; at < kCount; ++at) {
-        const int64_t value = values[at] + (values[at] < 0 ? index.wrap : 0);
+        const int64_t value = from_front(values[at], index.wrap_by);
         const bool kept = found[at] >= 0 && uint64_t(value) < uint64_t(index.bound);
         found[at] = kept ? found[at] + value * index.stride : kDropped;
       }
@@ -122,8 +122,7 @@ class Targets {
   struct Index {
     const char* data = nullptr;
     DType dtype = DType::kS32;
-    int64_t bound = 0, stride = 0;
-    int64_t wrap = 0;  // added to a negative value
+    int64_t bound = 0, stride = 0, wrap_by = 0;
     Offsets offsets;
   };
 
@@ -134,11 +133,11 @@ class Targets {
 };
 
 // A scatter or gather as entries, each a row of `width` elements under one set of indices.
-struct Rows {
+struct EntryRows {
   // The inner axis is the row if no index changes along it. Otherwise each point is an entry.
-  explicit Rows(const Indexed& indexed);
+  explicit EntryRows(const Indexed& indexed);
   // Contiguous rows.
-  Rows(const Indexed& entries, int64_t width) : entries(entries), width(width) {}
+  EntryRows(const Indexed& entries, int64_t width) : entries(entries), width(width) {}
 
   int64_t count() const { return entries.space.count(); }
   // The most bytes that can move at once between arrays that are themselves aligned.

@@ -54,7 +54,7 @@ class Backend:
             return 0, None
         buffers = ([(a.dtype.name, a.shape) for a in arrays] for arrays in (operands, results))
         values = {name: np.asarray(value).tolist() for name, value in attributes.items()}
-        workspace, sort = self.module.rehearsals[target](*buffers, values)
+        workspace, sort = self.module.dry_runs[target](*buffers, values)
         return workspace, sort and Sort(*sort)
 
 
@@ -74,19 +74,21 @@ def local_devices(platform: str) -> list[Any]:
 
 
 @functools.cache
-def cuda_obstacle() -> str | None:
+def why_no_cuda() -> str | None:
     """Why this process cannot run the CUDA kernels. Without a GPU it can still compile for one."""
     if "cuda" not in BACKENDS:
         return f"they are not built; with nvcc on PATH, run `{CUDA_INSTALL}` in the source tree"
-    reason = BACKENDS["cuda"].module.obstacle([d.local_hardware_id for d in local_devices("cuda")])
+    reason = BACKENDS["cuda"].module.why_unusable(
+        [d.local_hardware_id for d in local_devices("cuda")]
+    )
     advice = "build them with CUDAARCHS=native and a toolkit that the driver supports"
     return reason and f"{reason}; {advice}"
 
 
 @functools.cache
-def warn_of_plain_jax(obstacle: str) -> None:
+def warn_of_plain_jax(reason: str) -> None:
     warnings.warn(
-        f"jax_maskops runs as plain JAX here, with the same results, as it has no {obstacle}.",
+        f"jax_maskops runs as plain JAX here, with the same results, as it has no {reason}.",
         stacklevel=1,
     )
 

@@ -75,7 +75,10 @@ def divides(mesh: AbstractMesh, entry: str | tuple[str, ...] | None, size: int) 
 
 
 def divide(mesh: AbstractMesh, axes: Axes, avals: Sequence[Aval]) -> Division:
-    """Each mesh axis goes to the first operand axis that has it, and the results' labels first."""
+    """Gives each mesh axis to one label: the first that an operand splits over it.
+
+    Labels that the results have are served before the others.
+    """
     claims = [
         (label, _names(entry), size)
         for aval, labels in zip(avals, axes.operands, strict=True)

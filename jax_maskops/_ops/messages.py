@@ -202,7 +202,7 @@ def _graph(call: Call, *ends: tuple[str, Ids, int]) -> _Graph:
     wide = any(own.dtype.itemsize == 8 for own in ids)
     dtype = max(np.dtype(np.int64 if wide else np.int32), *map(_dtypes.counter, sizes))
     # An unsigned id that turns negative was out of range, and stays so.
-    with jax.enable_x64(jax.enable_x64.value or dtype.itemsize == 8):
+    with _dtypes.allowing(dtype):
         aligned = (with_shape(own, (1,) * (len(shape) - own.ndim) + own.shape) for own in ids)
         listed = [_listed(own.astype(dtype), shape) for own in aligned]
     return _Graph(token, Edges((), kept, listed), shape, options)
@@ -305,7 +305,7 @@ def _reduce_integers(
     token, gather = graph.token, _row_gather(graph, data.ndim)
     senders, receivers = _as_rows(graph.edges.ids, data.ndim)
     receivers = sharded_like(receivers, jax.typeof(senders))
-    with jax.enable_x64(jax.enable_x64.value or senders.dtype.itemsize == 8):
+    with _dtypes.allowing(senders.dtype):
         has_sender = resolved(senders, data.shape[0], False)[1]
         receivers = jnp.where(has_sender, receivers, receivers.dtype.type(-1))
     scatter = gather.scatter(reduce, include_self=reduce != "mean")

@@ -12,11 +12,12 @@ from jax.typing import ArrayLike
 from jax_maskops import _dtypes
 from jax_maskops._lowering import sharding
 from jax_maskops._ops import inputs
-from jax_maskops._ops.call import Call, index_range
+from jax_maskops._ops.call import Call, clipped, index_range
 from jax_maskops._ops.options import Implementation, Mode, resolve
 from jax_maskops._ops.program import program
 from jax_maskops._plain.addressing import ALL, in_range
 from jax_maskops._primitives.check import After
+from jax_maskops._primitives.listing import ListCells
 from jax_maskops._primitives.ordering import SortIds, is_ordering_of, packed
 from jax_maskops._primitives.statuses import Range
 
@@ -163,15 +164,10 @@ def _counter(*limits: int) -> np.dtype:
     return max(_dtypes.counter(limit) for limit in limits)
 
 
-def _wide_enough(*dtypes: np.dtype) -> Any:
-    """A context in which these types exist."""
-    return jax.enable_x64(jax.enable_x64.value or any(own.itemsize == 8 for own in dtypes))
-
-
 def _from_ids(call: Call, count: int, _: None, ids: Array) -> tuple[Array, Array]:
     token, (ids,) = call.within([ids], [index_range("ids", 0, count)])
     dtype = _counter(count, ids.size)
-    with _wide_enough(ids.dtype, dtype):
+    with _dtypes.allowing(ids.dtype, dtype):
         ids = After()(token, in_range(ids, count, False, ALL).astype(dtype))
     return ids, SortIds(count, **call.kernel_options)(ids)
 
@@ -182,41 +178,37 @@ def _whole(numbers: Array) -> Array:
     return jax.sharding.reshard(numbers, jax.NamedSharding(mesh, jax.P())) if mesh else numbers
 
 
-def _clipped(numbers: Array, most: int, dtype: np.dtype) -> Array:
-    kept = in_range(numbers, most, False, ALL).astype(dtype)
-    return jnp.where(numbers < 0, dtype.type(0), kept)
-
-
 def _from_lengths(call: Call, size: int, _: None, lengths: Array) -> tuple[Array, Array]:
     # A total that first passes `size` still fits, and the maximum keeps later ones from wrapping.
     dtype = _counter(2 * size, lengths.size)
     limits = Range(0, size, f"length {{}} is out of range for size {size}")
     total = Range(0, size, f"the lengths add up to more than size {size}")
-    with _wide_enough(lengths.dtype, dtype):
-        ends = lax.cummax(lax.cumsum(_clipped(_whole(lengths), size, dtype)))
+    with _dtypes.allowing(lengths.dtype, dtype):
+        ends = lax.cummax(lax.cumsum(clipped(_whole(lengths), 0, size).astype(dtype)))
         token = call.check([lengths, ends], [limits, total])
-        return _between(token, jnp.pad(_clipped(ends, size, dtype), (1, 0)), size)
+        return _between(call, token, jnp.pad(clipped(ends, 0, size), (1, 0)), size)
 
 
 def _from_offsets(call: Call, size: int, _: None, offsets: Array) -> tuple[Array, Array]:
     dtype = _counter(size, offsets.size)
     limits = Range(0, size, f"offset {{}} is out of range for size {size}")
     descent = Range(0, 0, "an offset is {} less than an earlier one; expected them to ascend")
-    with _wide_enough(offsets.dtype, dtype):
-        clipped = _clipped(_whole(offsets), size, dtype)
-        ascending = lax.cummax(clipped)
-        token = call.check([offsets, ascending - clipped], [limits, descent])
-        return _between(token, ascending, size)
+    with _dtypes.allowing(offsets.dtype, dtype):
+        inside = clipped(_whole(offsets), 0, size).astype(dtype)
+        ascending = lax.cummax(inside)
+        token = call.check([offsets, ascending - inside], [limits, descent])
+        return _between(call, token, ascending, size)
 
 
-def _between(token: Array, offsets: Array, size: int) -> tuple[Array, Array]:
+def _between(call: Call, token: Array, offsets: Array, size: int) -> tuple[Array, Array]:
     """The ids and the ordering of the segments between ascending offsets. It takes no sort."""
     count = offsets.size - 1
     offsets = After()(token, offsets.astype(_counter(size, count)))
     starts, first, last = offsets - offsets[0], offsets[0], offsets[-1]
     positions = lax.iota(offsets.dtype, size)
-    # Each position's key is the number of segments that end at or before it.
-    keys = lax.cumsum(jnp.zeros_like(positions).at[starts[1:]].add(1, mode="drop"))
+    listing = ListCells(size, **call.kernel_options)
+    with _dtypes.allowing(listing.dtype(starts)):
+        keys = listing(jnp.diff(starts).astype(listing.dtype(starts))).astype(offsets.dtype)
     padding = jnp.where(positions < last, positions - starts[-1], positions)
     order = jnp.where(positions < starts[-1], positions + first, padding)
     return jnp.roll(keys, first), packed(keys, order, starts)

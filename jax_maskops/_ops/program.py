@@ -103,7 +103,10 @@ class _Program:
         return chosen._update(x.ref, *arrays)
 
     def _specialised(self, x: Any, arrays: tuple[Any, ...]) -> "_Program":
-        """Within a program, concrete arguments are judged now. Alone, it is told its scope."""
+        """The variant for this call.
+
+        Inside a program, concrete indices in range lose their check. An eager call gets its scope.
+        """
         checks = self._options.checks
         if not tracing.is_staged():
             if checks and (names := current_name_stack()).stack:

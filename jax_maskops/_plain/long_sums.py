@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jax_maskops import _cpu
 from jax_maskops._plain import busy_cells
 from jax_maskops._plain.targets import Targets
 from jax_maskops._shapes.layout import Layout, Shape, Window, even_divisor
@@ -16,7 +17,7 @@ from jax_maskops._shapes.layout import Layout, Shape, Window, even_divisor
 # 1e-3 if all the terms are equal and share a cell.
 LONG_SUM = 1 << 16
 EXACT_COUNT = 1 << 24  # float32 holds every integer up to here
-SHORT_BLOCK = 1 << 12  # terms; even equal ones then sum within 1e-4
+SHORT_BLOCK = _cpu.most_roundings  # terms; even equal ones then sum within 1e-4
 UPDATES_PER_PARTIAL_SUM = 4  # with fewer, the blocks' tables would cost as much as the scatter
 
 

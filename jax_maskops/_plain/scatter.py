@@ -40,7 +40,7 @@ class Scatter:
             return self.targets.cells.scatter(lax.scatter, x, updates)
         if superseded is None:
             whole = self._with_whole_indices()
-            superseded = whole._last_rivals() != whole.targets.positions
+            superseded = whole._last_duplicates() != whole.targets.positions
         return self.targets.only(~superseded).cells.scatter(lax.scatter, x, updates, unique=True)
 
     def reduce(self, reduce: str, x: Array, updates: Array, include_self: bool) -> Array:
@@ -80,8 +80,8 @@ class Scatter:
         """The collective that combines the devices' extrema can."""
         return self.devices > 1 and reduce in ("amax", "amin") and _dtypes.kind(dtype) == "f"
 
-    def _last_rivals(self) -> Array:
-        return self.targets.last_rivals(0 if self.in_order else LAUNCH_COST)
+    def _last_duplicates(self) -> Array:
+        return self.targets.last_duplicates(0 if self.in_order else LAUNCH_COST)
 
     def _whole(self, array: Array, axes: Sequence[int] | None = None) -> Array:
         """Not divided along some axes, by default the scattered ones.
@@ -101,7 +101,7 @@ class Scatter:
     def _reduce_in_copy(self, reduce: str, x: Array, updates: Array, include_self: bool) -> Array:
         """Reduces into a copy of the cells that are named, and writes each of them back once."""
         whole, updates = self._with_whole_indices(), self._whole(updates)
-        targets, last = whole.targets, whole._last_rivals()
+        targets, last = whole.targets, whole._last_duplicates()
         if self.neutral_x or not include_self:
             copy = jnp.full(targets.update_shape, _dtypes.identity(reduce, x.dtype))
         else:

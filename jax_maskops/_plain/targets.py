@@ -16,7 +16,9 @@ from jax_maskops._shapes.layout import Layout, Shape, Window
 # The ways to find duplicates are priced in comparisons, or in cleared places of a table.
 LAUNCH_COST = 1 << 18  # of a table's or a sort's further kernels, on an accelerator
 SORT_COST = 64  # for each set of indices
-MOST_FUSED = 32  # rivals of one update, which XLA may compare again for each element of its row
+MOST_FUSED = (
+    32  # possible duplicates of one update, which XLA may compare again for each element of its row
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,11 +133,11 @@ class Targets:
     def positions(self) -> Array:
         return positions(self.layout, self.index_shapes)
 
-    def last_rivals(self, launch_cost: int) -> Array:
+    def last_duplicates(self, launch_cost: int) -> Array:
         """For each update, the position of the last one with its target. A dropped one's own."""
         if self.most_duplicates == 1:
             return self.positions
-        entries, pairs = math.prod(self.index_shape), self.layout.rival_pairs(self.index_shapes)
+        entries, pairs = math.prod(self.index_shape), self.layout.duplicate_pairs(self.index_shapes)
         table = math.prod(self.layout.per_entry(self.x_shape, self.index_shapes))
         sort = max(SORT_COST * entries, math.prod(self.update_shape)) if self.is_static else None
         if sort is not None and pairs <= max(min(table, sort), launch_cost):
@@ -154,8 +156,8 @@ class Targets:
             return jnp.moveaxis(lax.expand_dims(array, other), own + other, other + own)
 
         numbers, none = self.numbers(), np.zeros((), self.positions.dtype)
-        is_rival = lax.expand_dims(numbers, other) == as_others(numbers)
-        last = jnp.where(is_rival, as_others(self.positions), none).max(other)
+        is_duplicate = lax.expand_dims(numbers, other) == as_others(numbers)
+        last = jnp.where(is_duplicate, as_others(self.positions), none).max(other)
         return last if self.most_duplicates <= MOST_FUSED else lax.optimization_barrier(last)
 
     def _last_by_table(self) -> Array:

@@ -12,10 +12,11 @@ from jax import Array, lax
 
 from jax_maskops._lowering.site import Site
 from jax_maskops._plain.addressing import ALL, Addressing
+from jax_maskops._plain.long_sums import SHORT_BLOCK
 from jax_maskops._primitives.kernel import Result
 from jax_maskops._shapes.layout import Layout
 
-_KEPT_TERMS = 2048  # the most that a slice of x, or a spare one, is given
+_KEPT_TERMS = SHORT_BLOCK // 2  # the most that a slice of x, or a spare one, is given
 _LANES = 8  # spare slices that share a batch of terms, so that their atomics do not queue
 
 

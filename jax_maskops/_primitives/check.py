@@ -166,10 +166,10 @@ class Check(Kernel, name="check"):
             return [self._call(site, ranges, map(site.compact, values))]
 
         def report(status: Array) -> Array:
-            """For each complaint, the bad value if it is that one's, or else a good one."""
-            (number, value), complaints = statuses.unpack(status), statuses.complaints(ranges)
-            own = (jnp.where(number == n, value, c.low) for n, c in enumerate(complaints))
-            return self._call(site, complaints, own)
+            """For each range, the bad value if it is that one's, or else a good one."""
+            (number, value), numbered = statuses.unpack(status), statuses.with_valueless(ranges)
+            own = (jnp.where(number == n, value, c.low) for n, c in enumerate(numbered))
+            return self._call(site, numbered, own)
 
         def report_in_turn(status: Array) -> Array:
             """XLA's CPU runtime orders collectives, but runs a custom call at any time among them.
@@ -198,7 +198,7 @@ class Check(Kernel, name="check"):
 
         def on_host(pair: np.ndarray) -> np.bool_:
             number, value = map(int, pair)
-            message = statuses.complaints(ranges)[number - 1].describe(value)
+            message = statuses.with_valueless(ranges)[number - 1].describe(value)
             if self.slot is None:
                 raise IndexError(message)
             _callback_errors.setdefault(self.slot, message)

@@ -61,7 +61,9 @@ class Indexed(Kernel):
         if pending := PendingCheck.take(ctx, token):
             checks_itself = site and routing.can_check_itself(self, site)
             if site and checks_itself and self._has_indices_of(pending, site):
-                kernel = dataclasses.replace(self, own_check=tuple(pending.hand_over(site).items()))
+                kernel = dataclasses.replace(
+                    self, own_check=tuple(pending.leave_to_kernel(site).items())
+                )
             else:
                 token = pending.emit()
         if site and routing.stores_indices(self, site):
@@ -84,7 +86,7 @@ class Indexed(Kernel):
         return Scatter(self.layout, reduce, include_self, neutral_x=neutral_x, **self.options)
 
     def _keep(self, site: Site, token: Array) -> Array:
-        """The mask for plain code: the token where that should wait for the check, or else all."""
+        """Plain code's mask of updates to keep. Using the token makes it wait for the check."""
         return token if routing.waits_for_check(self, site) else ALL
 
     def counts(self, token: Array, x_shape: Shape, indices: Sequence[Array]) -> Array:
@@ -195,7 +197,7 @@ class Scatter(Indexed, name="scatter"):
 
     @property
     def combines_x(self) -> bool:
-        """Including a neutral x changes no value, and spares finding the cells that are touched."""
+        """Whether x takes part. A neutral x may, which saves finding the cells that get updates."""
         return self.include_self or (self.neutral_x and not self.count_ties)
 
     def results(self, token: Aval, x: Aval, updates: Aval, *indices: Aval) -> list[Result]:
@@ -250,7 +252,7 @@ class Scatter(Indexed, name="scatter"):
         )
         if self.unique:
             return [scatter.assign(x, updates, superseded=jnp.array(False))]
-        if routing.elects_by_kernel(self, site):
+        if routing.marks_superseded_by_kernel(self, site):
             superseded = assisted.superseded(site, targets.layout, x, targets.indices)
             return [scatter.assign(x, updates, superseded)]
         if self.reduce == "assign":
@@ -297,8 +299,8 @@ class Scatter(Indexed, name="scatter"):
         found = {}
         if "updates" in wanted:
             found["updates"] = self.gather()(token, cotangent, *indices)
-            has_rivals = not self.unique and self.layout.most_duplicates(_shapes(indices)) != 1
-            if self.reduce == "assign" and has_rivals:
+            may_repeat = not self.unique and self.layout.most_duplicates(_shapes(indices)) != 1
+            if self.reduce == "assign" and may_repeat:
                 last = self._is_last(token, x.shape, indices)
                 found["updates"] = jnp.where(last, found["updates"], np.zeros((), x.dtype))
         if "x" in wanted and self.reduce == "sum" and self.include_self:

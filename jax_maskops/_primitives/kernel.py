@@ -59,7 +59,7 @@ class Kernel:
     primitive: ClassVar[Primitive]
     operand_names: ClassVar[tuple[str, ...]]  # the last may stand for several
     linear: ClassVar[tuple[str, ...]] = ()  # the operands that it is jointly linear in
-    keeps_token: ClassVar[bool] = False  # from vmap's new axis, so its check sees who reads it
+    keeps_token: ClassVar[bool] = False  # vmap leaves it a scalar, so the check finds its reader
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is not None:
@@ -238,7 +238,7 @@ def one_token(tokens: Array) -> Array:
 
 
 @contextlib.contextmanager
-def _lenient(x64: bool = True) -> Iterator[None]:
+def _own_settings(x64: bool = True) -> Iterator[None]:
     """Lowerings choose their own dtypes, so the user's restrictions do not apply to them."""
     with (
         jax.enable_x64(x64 or jax.enable_x64.value),
@@ -370,7 +370,7 @@ def _lower(ctx: Context, *values: ir.Value, kernel: Kernel) -> Sequence[ir.Value
         native = routing.uses_kernel(kernel, site)
         return (kernel.native if native else kernel.plain)(site, *operands)
 
-    @_lenient()
+    @_own_settings()
     def lowered(*operands: Array) -> list[Array]:
         if all(0 in aval.shape for aval in ctx.avals_out):
             return [constant(0, aval.shape, aval.dtype) for aval in ctx.avals_out]
@@ -387,7 +387,7 @@ def _lower(ctx: Context, *values: ir.Value, kernel: Kernel) -> Sequence[ir.Value
     is_wide = not ctx.dim_var_values and (
         "tpu" not in platforms or any(_is_64_bit(a) for a in avals)
     )
-    with _lenient(x64=is_wide):
+    with _own_settings(x64=is_wide):
         return mlir.lower_fun(lowered, multiple_results=True)(ctx, *values)
 
 

@@ -22,7 +22,7 @@ class PendingCheck:
         self._known = KnownRanges.of(ctx)
 
     def defer(self) -> ir.Value:
-        """A token for which the first kernel that takes it must call `emit` or `hand_over`."""
+        """A token. The first kernel that takes it must call `emit` or `leave_to_kernel`."""
         token = true_token()
         self._known.deferred[ir.InsertionPoint.current.block, token] = self
         return token
@@ -48,7 +48,7 @@ class PendingCheck:
         same = list(map(unrepeated, self._values)) == list(map(unrepeated, indices))
         return same and list(bounds) == self._bounds and bool(self._needed()[0])
 
-    def hand_over(self, site: Site) -> dict[str, Any]:
+    def leave_to_kernel(self, site: Site) -> dict[str, Any]:
         """The attributes with which the kernel's call does the check."""
         token, *_ = site.operands
         self._note(range(len(self._values)), token.value)

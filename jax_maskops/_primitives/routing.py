@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from jax_maskops import _dtypes
-from jax_maskops._lowering.backends import BACKENDS, cuda_obstacle, warn_of_plain_jax
+from jax_maskops._lowering.backends import BACKENDS, warn_of_plain_jax, why_no_cuda
 from jax_maskops._lowering.site import Operand, Site, Typed
 from jax_maskops._plain.long_sums import LONG_SUM
 from jax_maskops._plain.scatter import SPARSE
@@ -40,8 +40,8 @@ SPARSE_SELECTION = 4  # x is this many times as large as what a mask can select
 FILLED_RUN = 64  # contiguous elements, from which the fill kernel runs at the speed of memory
 SKIPPED_ROW, SKIPPED_ELEMENTS = 256, 1 << 16  # from here on, it pays to skip the rows that stay
 
-# On a GPU. XLA's passes over this many updates, and over an x of up to DENSE times their size,
-# stand against the dozen launches of a sort.
+# On a GPU. Up to this many updates, into an x of up to DENSE times their size, XLA's few passes are
+# preferred to the dozen launches of a sort.
 FEW_UPDATES, DENSE = 1 << 23, 4
 SPLIT_UPDATES_PER_ELEMENT = 4  # splitting a long sum copies x, which is then small beside them
 SPLIT_ROW = 4  # elements; for shorter rows, splitting moves as many bytes as the sum
@@ -55,19 +55,19 @@ _DETERMINISM_FLAG = re.compile(
 def uses_kernel(kernel: Kernel, site: Site) -> bool:
     name, implementation = kernel.name, kernel.implementation
     if name == "check":  # its plain form is a host callback, which JAX cannot cache or export
-        return not _obstacle(site)
+        return not _why_no_kernel(site)
     if implementation == "xla":
         return False
     if site.platform in BACKENDS and not BACKENDS[site.platform].has(name):
         return False  # a fusion that this back end leaves to the primitive's composed form
-    if obstacle := _obstacle(site):
+    if reason := _why_no_kernel(site):
         if implementation == "ffi":
             raise NotImplementedError(
-                f"jax_maskops: implementation='ffi' has no {obstacle}; "
+                f"jax_maskops: implementation='ffi' has no {reason}; "
                 "pass implementation=None or 'xla'"
             )
-        if site.platform == "cuda" and cuda_obstacle() and _ON_CUDA.get(name) is not _never:
-            warn_of_plain_jax(obstacle)
+        if site.platform == "cuda" and why_no_cuda() and _ON_CUDA.get(name) is not _never:
+            warn_of_plain_jax(reason)
         return False
     if implementation == "ffi":
         return True
@@ -92,11 +92,11 @@ def must_repeat(kernel: Kernel, site: Site) -> bool:
     return kernel.deterministic or (_has_cuda_kernels(site) and _xla_is_deterministic())
 
 
-def elects_by_kernel(scatter: Scatter, site: Site) -> bool:
+def marks_superseded_by_kernel(scatter: Scatter, site: Site) -> bool:
     """Whether a kernel finds the last writers for XLA's overwrite. Few are compared in pairs."""
     _token, _x, _updates, *indices = site.operands
     assists = scatter.reduce == "assign" and _may_assist(scatter, site)
-    return assists and scatter.layout.rival_pairs(_shapes(indices)) > LAUNCH_COST
+    return assists and scatter.layout.duplicate_pairs(_shapes(indices)) > LAUNCH_COST
 
 
 def splits_long_sum(scatter: Scatter, site: Site) -> bool:
@@ -135,7 +135,7 @@ def stores_indices(kernel: Indexed, site: Site) -> bool:
     A check or the test for bad ones reads them too, and XLA would compute them again for each.
     """
     is_plain = kernel.name in ("scatter", "gather") and not uses_kernel(kernel, site)
-    return is_plain and not _obstacle(site) and not waits_for_check(kernel, site)
+    return is_plain and not _why_no_kernel(site) and not waits_for_check(kernel, site)
 
 
 def merges_indices(scatter: Scatter, site: Site) -> bool:
@@ -162,10 +162,10 @@ def moves_by_lookup(row: Shape) -> bool:
     return isinstance(size, int) and size >= MASKED_ROW
 
 
-def _obstacle(site: Site) -> str | None:
-    """What is missing, to follow "has no"."""
-    if site.platform == "cuda" and cuda_obstacle():
-        return f"kernels for CUDA in this installation: {cuda_obstacle()}"
+def _why_no_kernel(site: Site) -> str | None:
+    """Which kernels are missing, in words that complete "it has no ..."."""
+    if site.platform == "cuda" and why_no_cuda():
+        return f"kernels for CUDA in this installation: {why_no_cuda()}"
     if site.platform not in BACKENDS:
         return "kernels for this platform"
     if any(_dtypes.is_packed(operand.dtype) for operand in site.operands):
@@ -175,7 +175,7 @@ def _obstacle(site: Site) -> str | None:
 
 
 def _has_cuda_kernels(site: Site) -> bool:
-    return not _obstacle(site) and BACKENDS[site.platform].is_cuda
+    return not _why_no_kernel(site) and BACKENDS[site.platform].is_cuda
 
 
 def _may_assist(kernel: Kernel, site: Site) -> bool:

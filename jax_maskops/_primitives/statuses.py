@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jax_maskops._shapes.layout import even_divisor
 
-_VALUE_BITS = 56  # of a status; the bits above them name the complaint
+_VALUE_BITS = 56  # of a status; the bits above them name the range
 _FEW_VALUES = 1 << 12  # fewer are not worth condensing
 _GROUP, _LANES = 32, 64  # XLA vectorises a reduction of at most this length across lanes
 
@@ -35,21 +35,21 @@ class Range(NamedTuple):
         return self._replace(message=self.message.replace(" {}", "", 2 if self.radix else 1))
 
 
-def complaints(ranges: Sequence[Range]) -> list[Range]:
+def with_valueless(ranges: Sequence[Range]) -> list[Range]:
     """The ranges, and then the same for values that are too large for a status to name."""
     return [*ranges, *(limits.without_value() for limits in ranges)]
 
 
-def _complaints_of_each(
+def _failures_of_each(
     ranges: Sequence[Range], values: Sequence[Array], dtype: type[np.signedinteger], bits: int
 ) -> Iterator[tuple[Array, Array]]:
-    """For each array: where it is bad its complaint's number from 1, and its values in `bits`."""
+    """For each array: where it is bad its range's number from 1, and its values in `bits`."""
     lowest, highest = -(1 << (bits - 1)), (1 << (bits - 1)) - 1
     for number, (array, limits) in enumerate(zip(values, ranges, strict=True), 1):
         is_nameless = _is_outside(array, lowest, highest)
-        complaint = jnp.where(is_nameless, dtype(number + len(ranges)), dtype(number))
+        failure = jnp.where(is_nameless, dtype(number + len(ranges)), dtype(number))
         yield (
-            jnp.where(_is_outside(array, limits.low, limits.high), complaint, dtype(0)),
+            jnp.where(_is_outside(array, limits.low, limits.high), failure, dtype(0)),
             jnp.where(is_nameless, dtype(lowest), array.astype(dtype)),
         )
 
@@ -93,10 +93,10 @@ def condensed(ranges: Sequence[Range], values: Sequence[Array], devices: int) ->
 
 
 def of_each(ranges: Sequence[Range], values: Sequence[Array]) -> Array:
-    """For each point of the values' broadcast: 0, or a complaint's number and its bad value."""
+    """For each point of the values' broadcast: 0, or a range's number and its bad value."""
     codes = (
         jnp.where(number == 0, 0, (number << _VALUE_BITS) + (1 << (_VALUE_BITS - 1)) + value)
-        for number, value in _complaints_of_each(ranges, values, np.int64, _VALUE_BITS)
+        for number, value in _failures_of_each(ranges, values, np.int64, _VALUE_BITS)
     )
     return functools.reduce(jnp.maximum, codes)
 
@@ -107,14 +107,14 @@ def worst(statuses: Array, mesh_axes: Sequence[str]) -> Array:
 
 
 def unpack(status: Array) -> tuple[Array, Array]:
-    """The complaint's position, or -1, and its value."""
+    """The range's position, or -1, and its value."""
     value = (status & ((1 << _VALUE_BITS) - 1)) - (1 << (_VALUE_BITS - 1))
     return (status >> _VALUE_BITS) - 1, value
 
 
 def worst_pair(ranges: Sequence[Range], values: Sequence[Array], mesh_axes: Sequence[str]) -> Array:
-    """A complaint's number from 1, or 0, and its value. TPUs only emulate a status's 64 bits."""
-    each = list(_complaints_of_each(ranges, values, np.int32, 32))
+    """A range's number from 1, or 0, and its value. TPUs only emulate a status's 64 bits."""
+    each = list(_failures_of_each(ranges, values, np.int32, 32))
     number = worst(functools.reduce(jnp.maximum, (own for own, _ in each)), mesh_axes)
     lowest = np.int32(np.iinfo(np.int32).min)
     named = (jnp.where(own == number, value, lowest) for own, value in each)

@@ -77,7 +77,7 @@ class Layout:
         shape = self.index_shape(index_shapes)
         return math.prod(shape[axis] for axis in self.scattered_axes)
 
-    def rival_pairs(self, index_shapes: Sequence[Shape]) -> int:
+    def duplicate_pairs(self, index_shapes: Sequence[Shape]) -> int:
         """How many comparisons it takes to find every duplicate without a table."""
         entries = math.prod(self.index_shape(index_shapes))
         return entries * (self.most_duplicates(index_shapes) - 1)

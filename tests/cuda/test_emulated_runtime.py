@@ -92,11 +92,11 @@ def test_calls_on_the_same_ids_share_a_sort(shim):
     assert counted(shim, network, jnp.ones((30, 24)), ids[::-1], ids)[2] == 1
 
 
-def test_a_card_that_cannot_load_the_kernels_is_an_obstacle(shim):
+def test_a_card_that_cannot_load_the_kernels_says_why(shim):
     module = backends.BACKENDS["cpu"].module
     shim.calls_to_fail = 3  # after choosing the device, and finding it
-    assert module.obstacle([5]) == "CUDA failed while loading kernels: injected error"
-    assert module.obstacle([5]) is None
+    assert module.why_unusable([5]) == "CUDA failed while loading kernels: injected error"
+    assert module.why_unusable([5]) is None
 
 
 @pytest.mark.parametrize("name", self_check.CASES)

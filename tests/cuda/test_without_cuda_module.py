@@ -15,9 +15,9 @@ from jax_maskops._lowering import backends
 def without_module(monkeypatch):
     monkeypatch.delitem(backends.BACKENDS, "cuda", raising=False)
     backends.warn_of_plain_jax.cache_clear()
-    backends.cuda_obstacle.cache_clear()
+    backends.why_no_cuda.cache_clear()
     yield
-    backends.cuda_obstacle.cache_clear()
+    backends.why_no_cuda.cache_clear()
 
 
 def lowered(function, platform="cuda", **options):
@@ -35,7 +35,7 @@ def test_plain_jax_and_one_hint():
 
 def test_a_card_that_the_kernels_cannot_serve_gets_plain_jax_and_one_hint(monkeypatch):
     module = types.SimpleNamespace(
-        handlers={"scatter": None}, obstacle=lambda ordinals: f"no image for {ordinals}"
+        handlers={"scatter": None}, why_unusable=lambda ordinals: f"no image for {ordinals}"
     )
     card = types.SimpleNamespace(local_hardware_id=3)
     monkeypatch.setitem(backends.BACKENDS, "cuda", backends.Backend("maskops_", module))

@@ -114,7 +114,7 @@ def test_a_long_sum_in_a_strided_row_keeps_the_sign_of_zero():
     ids[::2] = 7
     x = np.full((40_000, 6), -0.0, np.float32)
     updates = np.tile(np.float32([0.1, -0.0, 1]), (ids.size, 1))
-    with reaching("direct", watches_sums=1):
+    with reaching("direct", guards_long_sums=1):
         got = np.asarray(mo.at(x)[ids, ::-2].add(updates, implementation="ffi"))
     assert np.allclose(got[:, ::-2], np.bincount(ids, None, len(x))[:, None] * updates[0], 1e-4, 0)
     assert np.signbit(got[:, [0, 2, 3, 4]]).all()

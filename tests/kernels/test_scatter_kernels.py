@@ -246,9 +246,9 @@ def test_random_problems():
 @pytest.mark.parametrize(
     ("name", "strategy", "fields"),
     [
-        ("few cells", "tables", {"pieces": 8, "first_piece_in_place": 1, "watches_sums": 1}),
+        ("few cells", "tables", {"pieces": 8, "first_piece_in_place": 1, "guards_long_sums": 1}),
         ("as many cells", "tables", {"pieces": 2, "tiles": 1, "copy_x": "in strategy"}),
-        ("along many columns", "tables", {"pieces": 1, "tiles": 9, "watches_sums": 0}),
+        ("along many columns", "tables", {"pieces": 1, "tiles": 9, "guards_long_sums": 0}),
         ("along rows", "direct", {"tiles": 7, "copy_x": "with each tile"}),
         ("sorted", "runs", {"tiles": 1, "copy_x": "in strategy"}),
         ("batched sorted rows", "runs", {"tiles": 5, "copy_x": "with each tile"}),

@@ -60,20 +60,20 @@ MASKOPS_INLINE int64_t keep_keys(const Entries block, const Key* keys, Key low, 
 inline int64_t keep_within(const Entries& block, int64_t low, int64_t high, int64_t* targets,
                            int64_t* sources) {
   if (block.targets) return keep_keys(block, block.targets, low, high, 0, 1, targets, sources);
-  const Keys keys = block.keys;
+  const RawIndices raw = block.raw;
   const auto first_key_from = [=](int64_t target) -> uint32_t {
-    if (target <= keys.first) return 0;
-    const int64_t key = keys.stride == 0 ? 1 : (target - keys.first - 1) / keys.stride + 1;
+    if (target <= raw.first) return 0;
+    const int64_t key = raw.stride == 0 ? 1 : (target - raw.first - 1) / raw.stride + 1;
     return key < UINT32_MAX ? key : UINT32_MAX;
   };
-  return keep_keys(block, reinterpret_cast<const uint32_t*>(keys.indices), first_key_from(low),
-                   first_key_from(high), keys.first, keys.stride, targets, sources);
+  return keep_keys(block, reinterpret_cast<const uint32_t*>(raw.indices), first_key_from(low),
+                   first_key_from(high), raw.first, raw.stride, targets, sources);
 }
 
 // Calls visit with numbers that are in the same order as the block's targets.
 template <class Visit>
 MASKOPS_INLINE auto visit_keys(const Entries& block, Visit visit) {
-  return block.targets ? visit(block.targets) : visit(block.keys.indices);
+  return block.targets ? visit(block.targets) : visit(block.raw.indices);
 }
 
 inline bool ascends(const Entries& block) {

@@ -7,7 +7,7 @@ namespace maskops::cpu::MASKOPS_LEVEL {
 
 template <class T>
 void gather_rows(T* __restrict out, const T* x, const int64_t* targets, int64_t count,
-                 const Rows& rows) {
+                 const RowLayout& rows) {
   const int64_t width = rows.width, x_step = rows.target_step;
   int64_t all = 0;
   for (int64_t i = 0; i < count; ++i) all |= targets[i];
@@ -49,7 +49,7 @@ void gather_rows(T* __restrict out, const T* x, const int64_t* targets, int64_t 
 }
 
 inline void gather(int64_t item, char* out, const char* x, const int64_t* targets, int64_t count,
-                   const Rows& rows) {
+                   const RowLayout& rows) {
   visit_width(item, [&]<class T>(Tag<T>) {
     gather_rows(reinterpret_cast<T*>(out), reinterpret_cast<const T*>(x), targets, count, rows);
   });

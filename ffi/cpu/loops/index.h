@@ -37,8 +37,7 @@ MASKOPS_INLINE int64_t place_indices(int64_t* out, const I* indices, int64_t n, 
                                      int64_t bound, int64_t wrap_by, Place place) {
   int64_t all = 0;
   for (int64_t i = 0; i < n; ++i) {
-    int64_t position = int64_t(indices[i * step]);
-    position += (position >> 63) & wrap_by;
+    const int64_t position = from_front(int64_t(indices[i * step]), wrap_by);
     // Unsigned, since a bad position may overflow before it is replaced.
     const int64_t target = int64_t(place(i, uint64_t(position)));
     all |= out[i] = uint64_t(position) < uint64_t(bound) ? target : kDropped;
@@ -49,7 +48,7 @@ MASKOPS_INLINE int64_t place_indices(int64_t* out, const I* indices, int64_t n, 
 template <class I>
 bool add_typed_index(int64_t* targets, int64_t rows, int64_t columns, const IndexBlock block,
                      const Ramp* base) {
-  const int64_t wrap_by = std::is_signed_v<I> && block.wrap ? block.bound : 0;
+  const int64_t wrap_by = std::is_signed_v<I> ? block.wrap_by : 0;  // known when compiled
   const I* indices = reinterpret_cast<const I*>(block.data) + block.ramp.first;
   const uint64_t stride = block.stride;
   const auto place_run = [&](int64_t* out, const I* from, int64_t n, int64_t step, auto place) {

@@ -35,12 +35,12 @@ struct Total {
 };
 
 template <MessageOp kOp, class T, int kLanes, int kBlocks, Weights kWeights>
-void reduce_strips(const Messages& given) {
+void reduce_strips(const MessageGroup& given) {
   using Value = Arithmetic<T>;
   using V = Vector<Value, kLanes>;
   using Block = Total<kOp, Value, kLanes>;
   constexpr Cache kInto = kLanes * kBlocks * sizeof(T) > 64 ? kL2 : kL1;
-  const Messages m = given;
+  const MessageGroup m = given;
   const bool straddles = (uintptr_t(m.senders) | m.row * sizeof(T)) % 64 != 0;
   for (int64_t run = 0; run < m.runs.count; ++run) {
     const int64_t begin = m.runs.starts[run], end = m.runs.starts[run + 1];

@@ -22,7 +22,7 @@ void merge(char* data, const char* later_data, int64_t n) {
 
 // For rows that run backwards through the result: turns their sources round, a few at a time.
 inline void combine_reversed(decltype(Combine::entries) forwards, int64_t item, char* data,
-                             const Entries& entries, const Rows& rows) {
+                             const Entries& entries, const RowLayout& rows) {
   constexpr int64_t kBytes = 8 << 10;
   alignas(64) char turned[kBytes];
   int64_t targets[kMostEntries], sources[kMostEntries];
@@ -71,17 +71,17 @@ MASKOPS_INLINE void combine_elements(typename R::Acc* cells, const Entries entri
                            [=](int64_t i) { return values[entries.sources[i]]; });
   }
   if (entries.targets) return combine_each<R>(entries.count, far, listed, in_steps);
-  const Keys keys = entries.keys;
-  cells += keys.first;
-  if (!kIsCommon<R> || far || keys.stride != 1 || entries.source_step != 1) {
+  const RawIndices raw = entries.raw;
+  cells += raw.first;
+  if (!kIsCommon<R> || far || raw.stride != 1 || entries.source_step != 1) {
     return combine_each<R>(
-        entries.count, far, [=](int64_t i) { return cells + keys.indices[i] * keys.stride; },
+        entries.count, far, [=](int64_t i) { return cells + raw.indices[i] * raw.stride; },
         in_steps);
   }
   // Between blocks the hardware loses both streams, so the next block is asked for along the way.
   constexpr int64_t kLine = 16;
   for (int64_t first = 0; first < entries.count; first += kLine) {
-    const int32_t* indices = keys.indices + first;
+    const int32_t* indices = raw.indices + first;
     const auto* own = values + entries.first_source + first;
     prefetch_line<kL1>(indices + kMostEntries);
     prefetch_line<kL1>(own + kMostEntries);
@@ -141,11 +141,11 @@ MASKOPS_INLINE void combine_rows(const LocatedRows<R> rows, TargetStep target_st
 }
 
 template <class R>
-void combine_entries(char* data, const Entries& block, const Rows& layout) {
+void combine_entries(char* data, const Entries& block, const RowLayout& layout) {
   using Acc = typename R::Acc;
   using T = typename R::Value;
   const Entries entries = block;
-  const Rows rows = layout;
+  const RowLayout rows = layout;
   Acc* cells = reinterpret_cast<Acc*>(data);
   const T* values = reinterpret_cast<const T*>(rows.source);
 
@@ -247,7 +247,8 @@ void combine_lines(char* data, const Lines& block) {
       if (fetches) {
         const int64_t known = (lines.rows - 1 - row) * index.row_step + lines.columns - ahead;
         for (const int64_t end = known < lines.columns ? known : lines.columns; i < end; ++i) {
-          // As an integer, since the index has not been checked.
+          // The address is an integer, since the index is unchecked and may point outside the
+          // array.
           const uintptr_t offset = indices[i + ahead] * uintptr_t(stride) + i * target_step;
           prefetch_line<kL1>(reinterpret_cast<void*>(uintptr_t(cells) + offset * sizeof(Acc)));
           combine(i);
@@ -353,7 +354,7 @@ inline ReduceLoops reduce_loops(Reduce reduce, DType dtype, int64_t item, bool c
 }
 
 inline void running_product(DType dtype, char* product_data, char* result, const Entries& entries,
-                            const Rows& rows, bool reversed) {
+                            const RowLayout& rows, bool reversed) {
   visit_inexact(dtype, [&]<class T>(Tag<T>) {
     if constexpr (!kIsHalf<T>) {
       for (int64_t turn = 0; turn < entries.count; ++turn) {

@@ -9,8 +9,7 @@ namespace maskops::cpu::MASKOPS_LEVEL {
 
 // Rows come in no order that the hardware could foresee, so loops fetch this many entries ahead.
 inline constexpr int64_t kAhead = 16;
-// A scatter's loops are quicker, and fetch into L1. They look further, but by no more bytes than L1
-// can spare.
+// A scatter spends less time on each row, so it prefetches further ahead, up to what fits in L1.
 inline constexpr int64_t kElementsAhead = 64, kBytesAhead = 8 << 10;
 
 MASKOPS_INLINE int64_t rows_ahead(int64_t row_bytes) {
@@ -38,7 +37,7 @@ MASKOPS_INLINE void locate(int64_t* __restrict offsets, int64_t begin, int64_t e
 
 using Offsets = int64_t[kMostEntries + kRowsAhead];
 
-// Worked out beforehand, in vectors, as a narrow row takes no longer than finding it.
+// Offsets are computed first, in vectors, as that takes as long as moving a narrow row.
 [[gnu::noinline]] inline void locate_sources(Offsets offsets, const Entries& block, int64_t begin,
                                              int64_t end) {
   locate(offsets, begin, end, block.count + block.following,
@@ -151,7 +150,7 @@ MASKOPS_INLINE const int32_t* first_index(const Lines& lines) {
 // Whether an index is in range, once a negative one has been counted from the end.
 MASKOPS_INLINE bool resolve(int64_t& position, const IndexBlock& index) {
   if (__builtin_expect(uint64_t(position) < uint64_t(index.bound), true)) return true;
-  if (index.wrap && uint64_t(position += index.bound) < uint64_t(index.bound)) return true;
+  if (uint64_t(position = from_front(position, index.wrap_by)) < uint64_t(index.bound)) return true;
   index.note_bad_index();
   return false;
 }

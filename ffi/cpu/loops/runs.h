@@ -153,7 +153,7 @@ MASKOPS_INLINE void reduce_row_runs(typename R::Acc* out, const RowRuns<R>& rows
 }
 
 template <class R>
-bool combine_runs(char* data, const Runs& runs, const Entries& block, const Rows& rows) {
+bool combine_runs(char* data, const Runs& runs, const Entries& block, const RowLayout& rows) {
   using T = typename R::Value;
   const Entries entries = block;
   auto* out = reinterpret_cast<typename R::Acc*>(data);

@@ -70,7 +70,7 @@ inline void weigh_difference(float* out, const float* weights, const float* valu
 
 // Adds term(offset) for each element of the entries' dense rows. Beside the values it uses `other`.
 template <class Term>
-MASKOPS_INLINE void sum_terms(char* data, const Entries& entries, const Rows rows,
+MASKOPS_INLINE void sum_terms(char* data, const Entries& entries, const RowLayout rows,
                               const float* values, const float* other, Term term) {
   float* cells = reinterpret_cast<float*>(data);
   Offsets target_offsets, source_offsets;
@@ -89,14 +89,14 @@ MASKOPS_INLINE void sum_terms(char* data, const Entries& entries, const Rows row
   });
 }
 
-inline void sum_exponentials(char* data, const Entries& entries, const Rows& rows) {
+inline void sum_exponentials(char* data, const Entries& entries, const RowLayout& rows) {
   const SoftmaxArrays arrays = *reinterpret_cast<const SoftmaxArrays*>(rows.source);
   sum_terms(data, entries, rows, arrays.values, arrays.out, [=](int64_t at) MASKOPS_INLINE_LAMBDA {
     return arrays.out[at] = unshifted_exponential(arrays.values[at]);
   });
 }
 
-inline void sum_weighed(char* data, const Entries& entries, const Rows& rows) {
+inline void sum_weighed(char* data, const Entries& entries, const RowLayout& rows) {
   const SoftmaxArrays arrays = *reinterpret_cast<const SoftmaxArrays*>(rows.source);
   sum_terms(data, entries, rows, arrays.values, arrays.weights,
             [=](int64_t at)

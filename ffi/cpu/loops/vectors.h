@@ -18,7 +18,7 @@ struct VectorOf<T, 1> {
 template <class T, int kLanes>
 using Vector = typename VectorOf<T, kLanes>::type;
 
-// As an integer, since an id that is only prefetched has not been checked.
+// The address is computed as an integer, since an id that is only prefetched may be out of range.
 template <class T>
 MASKOPS_INLINE const T* row_at(const char* rows, int64_t id, int64_t row) {
   return reinterpret_cast<const T*>(uintptr_t(rows) + uintptr_t(id) * (row * sizeof(T)));

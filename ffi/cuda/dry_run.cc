@@ -1,4 +1,4 @@
-#include "cuda/rehearsal.h"
+#include "cuda/dry_run.h"
 
 namespace maskops::cuda {
 namespace {
@@ -28,10 +28,10 @@ DescribedCall::Buffers described(Buffers& buffers) {
 
 }  // namespace
 
-Needs rehearse(Kernel kernel, Buffers operands, Buffers results, Attributes attributes) {
-  Device rehearsal;
-  kernel(DescribedCall(described(operands), described(results), attributes).call(), rehearsal);
-  return rehearsal.needs();
+Needs dry_run(Kernel kernel, Buffers operands, Buffers results, Attributes attributes) {
+  Device device;
+  kernel(DescribedCall(described(operands), described(results), attributes).call(), device);
+  return device.needs();
 }
 
 }  // namespace maskops::cuda

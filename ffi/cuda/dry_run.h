@@ -1,4 +1,4 @@
-// Finds what a call needs without a device, by rehearsing its host code (device.h).
+// Finds what a call needs without a device, by a dry run of its host code (device.h).
 #pragma once
 
 #include <string>
@@ -13,6 +13,6 @@ namespace maskops::cuda {
 using Kernel = void (*)(const Call&, Device&);
 using Buffers = std::vector<std::pair<std::string, std::vector<int64_t>>>;  // NumPy dtype, shape
 
-Needs rehearse(Kernel kernel, Buffers operands, Buffers results, Attributes attributes);
+Needs dry_run(Kernel kernel, Buffers operands, Buffers results, Attributes attributes);
 
 }  // namespace maskops::cuda
