@@ -215,10 +215,11 @@ class Selected:
                 own[0] for own, item in zip(arrays, index.items, strict=True) if type(item) is Mask
             )
             size = inputs.selected_count(name, mask)
-        fill = (
-            None if fill_value is None else inputs.values(name, "fill_value", fill_value, x.dtype)
-        )
-        run = program(_read, name, resolve(name, mode, implementation, deterministic), index, size)
+        options, fill = resolve(name, mode, implementation, deterministic), None
+        is_free = type(fill_value) is int and fill_value == 0 and options.mode != "fill"
+        if fill_value is not None and not is_free:  # kernels write 0 anyway
+            fill = inputs.values(name, "fill_value", fill_value, x.dtype)
+        run = program(_read, name, options, index, size)
         return inputs.sharded(run(x, fill, arrays), out_sharding)
 
 
