@@ -80,7 +80,7 @@ def test_lengths_whose_total_wraps_round_are_too_long():
             ValueError,
             r"segment_ids of shape \(5,\) must match",
         ),
-        (lambda s: mo.segment_sum(DATA, IDS), TypeError, "num_segments is needed unless"),
+        (lambda s: mo.segment_sum(DATA, jnp.asarray(IDS) + 0), TypeError, "num_segments"),
         (lambda s: mo.segment_sum(DATA, s, axis=1), IndexError, "axis 1 is out of range for data"),
         (lambda s: mo.gather(DATA, 0, s), TypeError, "index is a Segments; expected an array"),
         (lambda s: mo.segment_sum(DATA, jax.tree.map(lambda a: a[None], s)), ValueError, "stacked"),

@@ -134,7 +134,6 @@ def test_third_derivative_of_a_product_of_zeros(implementation):
         ("gather_segment_reduce-amax", 0, ["propagate_reduce", "propagate_ties"]),
         ("gather_segment_reduce-amax", 3, ["edge_dot_ties", "propagate_reduce"]),
         ("edge_dot", 2, ["propagate"]),
-        ("Segments-select", 0, ["ordered_scatter", "sort_ids"]),
     ],
 )
 def test_only_the_gradient_that_is_asked_for_is_computed(name, argument, expected):

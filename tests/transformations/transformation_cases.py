@@ -145,12 +145,14 @@ def _neighbours(reduce):
     return call
 
 
-def _ordered(call, *positions):
-    """The call with a Segments in place of the ids at these positions."""
+def _ordered(call, reduces=None, reads=None):
+    """The call with Segments for the ids at these positions. Those that read index the data."""
 
     def with_segments(*arrays, **options):
+        counts = {reduces: N, reads: arrays[0].shape[0]}
         given = [
-            mo.Segments(a, N, **options) if at in positions else a for at, a in enumerate(arrays)
+            mo.Segments(array, counts[at], **options) if at in counts else array
+            for at, array in enumerate(arrays)
         ]
         return call(*given, **options)
 
@@ -328,11 +330,11 @@ FUNCTIONAL = [
     Case(
         "Segments-select",
         "nbf #e -> ebf",
-        _ordered(lambda x, ids, **options: mo.index_select(x, 0, ids, **options), 1),
+        _ordered(lambda x, ids, **options: mo.index_select(x, 0, ids, **options), reads=1),
         linear=True,
     ),
-    Case("Segments-messages", "nbf #e #e eb -> nbf", _ordered(_weighted, 1, 2)),
-    Case("Segments-amin", "nbf #e #e eb -> nbf", _ordered(_neighbours("amin"), 1, 2)),
+    Case("Segments-messages", "nbf #e #e eb -> nbf", _ordered(_weighted, 2, 1)),
+    Case("Segments-amin", "nbf #e #e eb -> nbf", _ordered(_neighbours("amin"), 2, 1)),
 ]
 IN_PLACE = _updates("_")
 CASES = FUNCTIONAL + IN_PLACE
