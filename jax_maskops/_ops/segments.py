@@ -361,19 +361,18 @@ def _spread(
     def for_each_row(values: Array) -> Array:
         return sharded_like(fused.read(values), jax.typeof(rows))
 
+    # Equal rows less their maximum are exactly 0, which less their rounded mean they may not be.
+    rows -= for_each_row(_reduced(address, "amax", shape, lax.stop_gradient(rows)))
     # Padding may hold anything, and must not reach a gradient.
     rows = jnp.where(for_each_row(constant(True, shape, np.bool_)), rows, zero)
-    # Less one of their own number, equal rows are exactly 0, which less their mean they may not be.
-    rows -= for_each_row(_reduced(address, "amax", shape, lax.stop_gradient(rows)))
     rows -= for_each_row(_reduced(address, "mean", shape, rows))
     squares = _reduced(address, "sum", shape, rows * rows)
     counts = address.gather.counts(address.token, shape, address.indices)
     divisors = sharded_like(broadcast(counts, shape), jax.typeof(squares)).astype(rows.dtype) - ddof
     has_spread = (divisors > 0) & (squares != 0 if takes_root else True)
     variance = jnp.where(has_spread, squares, zero + 1) / jnp.maximum(divisors, zero + 1)
-    return jnp.where(has_spread, jnp.sqrt(variance) if takes_root else variance, zero).astype(
-        data.dtype
-    )
+    spread = jnp.sqrt(variance) if takes_root else variance
+    return jnp.where(has_spread, spread, zero).astype(data.dtype)
 
 
 def _locate(call: Call, reduce: str, count: int, axis: int, data: Array, ids: Ids) -> Array:
