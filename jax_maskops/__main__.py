@@ -96,7 +96,7 @@ def _report(name: str, check: Callable[..., bool], *arguments: Any) -> bool:
         verdict = "ok" if check(*arguments) else "WRONG"
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         verdict = f"FAILED: {error}"
-    print(f"  {name:20}{verdict}", flush=True)
+    print(f"  {name:22} {verdict}", flush=True)
     return verdict == "ok"
 
 

@@ -160,7 +160,7 @@ Tree<R, Leaves> build_tree(const Partition& partition, const Leaves& leaves, int
                            const Finish& finish, Device& device) {
   using Reducer = Tree<R, Leaves>;
   Reducer tree = {partition, leaves, packs};
-  while (tree.levels < kMostLevels &&
+  while (kMostLevels > tree.levels &&
          partition.longest / Reducer::span(tree.levels) >
              (tree.levels > 0 ? kMostSerialNodes : kMostSerialEntries)) {
     const Stage stage(tree.levels + 1, partition.entries / Reducer::span(tree.levels + 1), packs);

@@ -19,7 +19,7 @@ target_link_libraries(emulated PRIVATE maskops_common)
 target_include_directories(emulated PRIVATE include)
 target_compile_options(emulated PRIVATE -O1 -Wno-unknown-pragmas)
 set_property(SOURCE "${root}/ffi/cuda/module.cc" APPEND PROPERTY
-  COMPILE_OPTIONS -include "${PROJECT_SOURCE_DIR}/stream.h")
+  COMPILE_OPTIONS --include=Python.h "--include=${PROJECT_SOURCE_DIR}/stream.h")
 
 # The scheduler is left out: it switches stacks behind the sanitizers' backs.
 if(SANITIZERS)
