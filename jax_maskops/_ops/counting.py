@@ -193,7 +193,8 @@ def repeat_interleave(
     slices = x.size if axis is None or not x.ndim else x.shape[axis]
     if repeats.shape not in ((), (1,), (slices,)):
         raise ValueError(f"{name}: repeats has shape {repeats.shape}; expected () or {(slices,)}")
-    known = None if inputs.is_traced(repeats) else np.asarray(repeats)
+    is_needed = output_size is None or repeats.size == 1  # reading it waits for the device
+    known = np.asarray(repeats) if is_needed and not inputs.is_traced(repeats) else None
     if output_size is None:
         if known is None:
             raise TypeError(f"{name}: output_size is needed when repeats is traced")

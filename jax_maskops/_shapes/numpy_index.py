@@ -1,5 +1,6 @@
 """The shape rule of NumPy indexing."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from types import EllipsisType
 from typing import NamedTuple
@@ -18,7 +19,8 @@ class Slice(NamedTuple):
     step: int | None = None
 
 
-class Shifted(NamedTuple):
+@dataclasses.dataclass(frozen=True)  # as a tuple it would equal a Slice in the keys of caches
+class Shifted:
     """A slice whose lowest position is an argument of the program. The plan takes that as 0."""
 
     length: int

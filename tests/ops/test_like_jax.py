@@ -262,3 +262,9 @@ def test_a_flag_is_a_bool(flag, call):
     for other in ("False", 1):
         with pytest.raises(TypeError, match=f"{flag} is {other!r}; expected a bool"):
             call(**{flag: other})
+
+
+def test_a_window_and_a_slice_with_the_same_numbers_do_not_share_a_program():
+    x = jnp.arange(9)
+    assert_equals(jax.jit(lambda x: mo.at(x)[2:3:1].get())(x), [2])
+    assert_equals(jax.jit(lambda x, k: mo.at(x)[jax.ds(k, 2, 3)].get())(x, 1), [1, 4])
