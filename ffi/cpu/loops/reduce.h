@@ -262,6 +262,9 @@ void combine_lines(char* data, const Lines& block) {
     }
   };
   if (is_simple && lines.source.column_step == 1) return each(1, 0, 1);
+  if constexpr (std::is_same_v<R, Sum<uint32_t>> || std::is_same_v<R, Sum<uint64_t>>) {
+    if (is_simple && lines.source.column_step == 0) return each(1, 0, 0);  // counting
+  }
   each(stride, step, lines.source.column_step);
 }
 
