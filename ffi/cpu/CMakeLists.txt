@@ -7,7 +7,7 @@ target_link_libraries(maskops_cpu PUBLIC maskops_common)
 
 # Compiles the inner loops for one instruction-set level. levels.cc tests for the same features.
 function(add_level name)
-  add_library(maskops_${name} OBJECT loops/level.cc loops/graph_level.cc)
+  add_library(maskops_${name} OBJECT loops/level.cc loops/level_graph.cc loops/level_reduce.cc)
   target_link_libraries(maskops_${name} PRIVATE maskops_common)
   target_compile_definitions(maskops_${name} PRIVATE
     MASKOPS_LEVEL=${name} MASKOPS_VECTOR_HEADER="cpu/loops/vector_${name}.h")

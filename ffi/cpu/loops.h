@@ -224,6 +224,15 @@ struct SoftmaxArrays {
   float* out;
 };
 
+// Dense rows of a table, at offsets that are negative where an entry was dropped.
+struct TableRows {
+  const float* table;
+  const int64_t* targets;
+  int64_t count, width;
+};
+
+using SpreadRows = void (*)(const SoftmaxArrays&, const TableRows&);
+
 // The element-wise steps of a softmax. Where a weight is 0, so is its product with anything.
 struct SoftmaxLoops {
   // Gives NaN unless the data is moderate enough to need no shift.
@@ -235,6 +244,8 @@ struct SoftmaxLoops {
                            const float* means, int64_t n);
   // Sums of what unshifted_exponentials gives, which also goes to `out`, and of what weigh gives.
   Combine sum_exponentials, sum_weighed;
+  // As normalize and weigh_difference, with each row's totals or means read from their table.
+  SpreadRows normalize_rows, weigh_row_differences;
   bool (*has_nan)(const float* values, int64_t n);
 };
 

@@ -18,6 +18,11 @@ float* floats(const Array& array, int64_t offset) {
   return reinterpret_cast<float*>(array.at(offset));
 }
 
+SoftmaxArrays arrays_at(const SoftmaxProblem& p, int64_t offset) {
+  return {floats(p.values, offset), floats(p.weights, offset),
+          floats(p.out, offset)};
+}
+
 // The fused loops take dense rows, or single elements. A tile that cuts a row down to one column
 // has the latter unless the next axis is a window.
 bool has_fusable_rows(const Indexed& indexed) {
@@ -43,7 +48,7 @@ class Table {
   template <class Compute>
   void sum(const SoftmaxProblem& p, const Combine& fused, Compute compute) const {
     if (has_fusable_rows(indexed_)) {
-      SoftmaxArrays arrays = {floats(p.values, 0), floats(p.weights, 0), floats(p.out, 0)};
+      SoftmaxArrays arrays = arrays_at(p, 0);
       return scatter(Reduce::kSum, 0, reinterpret_cast<char*>(&arrays), &fused);
     }
     pool_.for_ranges(p.out.size, 4 * sizeof(float),
@@ -60,6 +65,16 @@ class Table {
       alignas(64) float values[Stretch::kStagedBytes / sizeof(float)];
       stretch.read(values_, values);
       step(stretch.first, values, stretch.size());
+    });
+  }
+
+  // The same, or for dense rows `fused`, whose cache misses overlap the stream of the data.
+  template <class Step>
+  void spread(const SoftmaxProblem& p, SpreadRows fused, Step step) const {
+    if (!has_fusable_rows(indexed_)) return spread(step);
+    for_stretches(indexed_, sizeof(float), false, pool_, [&](const Stretch& stretch) {
+      fused(arrays_at(p, stretch.first),
+            {floats(values_, 0), stretch.targets, stretch.count, stretch.rows.width});
     });
   }
 
@@ -108,7 +123,7 @@ void softmax(const Call& call, Pool pool) {
     });
     table.reduce(Reduce::kSum, 0, p.out);
   }
-  table.spread([&](int64_t at, const float* totals, int64_t n) {
+  table.spread(p, loops().softmax.normalize_rows, [&](int64_t at, const float* totals, int64_t n) {
     loops().softmax.normalize(floats(p.out, at), totals, n);
   });
 }
@@ -120,7 +135,7 @@ void softmax_gradient(const Call& call, Pool pool) {
   table.sum(p, loops().softmax.sum_weighed, [&](int64_t at, int64_t n) {
     loops().softmax.weigh(floats(p.out, at), floats(p.weights, at), floats(p.values, at), n);
   });
-  table.spread([&](int64_t at, const float* means, int64_t n) {
+  table.spread(p, loops().softmax.weigh_row_differences, [&](int64_t at, const float* means, int64_t n) {
     loops().softmax.weigh_difference(floats(p.out, at), floats(p.weights, at), floats(p.values, at),
                                      means, n);
   });

@@ -29,6 +29,8 @@ MASKOPS_INLINE void compress_group(T* packed, const T* group, uint64_t bits) {
 
 // The same for a group of consecutive numbers.
 MASKOPS_INLINE void compress_positions(int32_t* packed, int64_t first, uint64_t bits) {
+  constexpr int kFew = 4;
+  if (__builtin_popcountll(bits) <= kFew) return list_few<kFew>(packed, int32_t(first), bits);
   alignas(64) int32_t positions[kGroup];
   for (int k = 0; k < kGroup; ++k) positions[k] = int32_t(first) + k;
   compress_group(packed, positions, bits);

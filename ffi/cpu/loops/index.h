@@ -1,7 +1,7 @@
 // Loops that read index arrays.
 #pragma once
 
-#include "cpu/loops.h"
+#include "cpu/loops/rows.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
@@ -45,6 +45,14 @@ MASKOPS_INLINE int64_t place_indices(int64_t* out, const I* indices, int64_t n, 
   return all;
 }
 
+MASKOPS_INLINE bool are_below(const int32_t* indices, int64_t n, int64_t bound) {
+  uint32_t highest = 0;  // as which a negative one counts
+  for (int64_t i = 0; i < n; ++i) {
+    highest = uint32_t(indices[i]) > highest ? uint32_t(indices[i]) : highest;
+  }
+  return highest <= INT32_MAX && highest < bound;
+}
+
 template <class I>
 bool add_typed_index(int64_t* targets, int64_t rows, int64_t columns, const IndexBlock block,
                      const Ramp* base) {
@@ -55,6 +63,11 @@ bool add_typed_index(int64_t* targets, int64_t rows, int64_t columns, const Inde
     return place_indices(out, from, n, step, block.bound, wrap_by, place);
   };
   if (base && rows == 1 && base->column_step == 0 && block.ramp.column_step == 1) {
+    if constexpr (std::is_same_v<I, int32_t>) {
+      if (stride <= UINT32_MAX && are_below(indices, columns, block.bound)) {
+        return scale_indices(targets, {indices, base->first, block.stride}, columns), false;
+      }
+    }
     const auto place = [=, first = base->first](int64_t, uint64_t at) {
       return first + at * stride;
     };

@@ -7,12 +7,15 @@
 #include "cpu/loops/gather.h"
 #include "cpu/loops/index.h"
 #include "cpu/loops/mask.h"
-#include "cpu/loops/reduce.h"
 #include "cpu/loops/softmax.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
-// In graph_level.cc.
+// In level_reduce.cc.
+ReduceLoops reduce_loops(Reduce reduce, DType dtype, int64_t item, bool count_ties);
+void running_product(DType dtype, char* products, char* result, const Entries& entries,
+                     const RowLayout& rows, bool reversed);
+// In level_graph.cc.
 MessageLoops message_loops(MessageOp op, DType dtype);
 DotEdges edge_dot_loop(DType dtype, bool tied);
 
@@ -40,6 +43,8 @@ extern const Loops kLoops = {
                 weigh_difference,
                 {sum_exponentials},
                 {sum_weighed},
+                normalize_rows,
+                weigh_row_differences,
                 has_nan},
 };
 

@@ -106,18 +106,27 @@ int64_t compress(Stream x_stream, const uint8_t* mask, int64_t n, char* result, 
   return used;
 }
 
+// Writes base + k for the first kCount set bits k, without a branch, whether or not there are so
+// many.
+template <int kCount, class T>
+MASKOPS_INLINE void list_few(T* packed, T base, uint64_t bits) {
+#pragma GCC unroll 8
+  for (int k = 0; k < kCount; ++k, bits &= bits - 1) {
+    packed[k] = base + __builtin_ctzll(bits | uint64_t{1} << 63);
+    asm volatile("");  // packing these into a vector takes longer than storing them
+  }
+}
+
 template <class T>
 int64_t list(int64_t first, const uint8_t* mask, int64_t n, char* result, int64_t room) {
-  constexpr int kFew = 8;  // are written without a branch, whether or not there are so many
+  constexpr int kFew = 8;
   T* packed = reinterpret_cast<T*>(result);
   int64_t used = 0;
   for (int64_t i = 0; i < n && used < room; i += kGroup) {
     uint64_t bits = group_bits(mask + i, n - i);
     const T base = T(first + i);
     if (const int count = __builtin_popcountll(bits); count <= kFew && room - used >= kFew) {
-      for (int k = 0; k < kFew; ++k, bits &= bits - 1) {
-        packed[used + k] = base + __builtin_ctzll(bits | uint64_t{1} << 63);
-      }
+      list_few<kFew>(packed + used, base, bits);
       used += count;
     } else {
       T cells[kGroup];

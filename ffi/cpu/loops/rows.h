@@ -25,28 +25,45 @@ MASKOPS_INLINE void prefetch_block(const T* first, int64_t step = 1) {
   }
 }
 
-// Sets offsets[i] to offset_of(i) for entries [begin, end + kRowsAhead). Those from `count` on
-// repeat the last, so that a loop can look ahead without a test.
-template <class OffsetOf>
-MASKOPS_INLINE void locate(int64_t* __restrict offsets, int64_t begin, int64_t end, int64_t count,
-                           OffsetOf offset_of) {
-  const int64_t known = end + kRowsAhead < count ? end + kRowsAhead : count;
-  for (int64_t i = begin; i < known; ++i) offsets[i] = offset_of(i);
-  for (int64_t i = known; i < end + kRowsAhead; ++i) offsets[i] = offset_of(count - 1);
+// For a stride of 32 bits. Most instruction sets have no product of 64-bit vectors, and this one
+// is several times as quick as what the compiler builds in its place.
+MASKOPS_INLINE void scale_indices(int64_t* __restrict out, const RawIndices raw, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) {
+    out[i] = raw.first + int64_t(uint64_t{uint32_t(raw.indices[i])} * uint32_t(raw.stride));
+  }
 }
 
+// Offsets are computed first, in vectors, as that takes as long as moving a narrow row. The last
+// is repeated for kRowsAhead entries, so that a loop can look ahead without a test.
 using Offsets = int64_t[kMostEntries + kRowsAhead];
 
-// Offsets are computed first, in vectors, as that takes as long as moving a narrow row.
-[[gnu::noinline]] inline void locate_sources(Offsets offsets, const Entries& block, int64_t begin,
-                                             int64_t end) {
-  locate(offsets, begin, end, block.count + block.following,
-         [entries = block](int64_t i) { return source_of(entries, i); });
+// For entries [begin, end).
+[[gnu::noinline]] inline void locate_sources(int64_t* __restrict offsets, const Entries& block,
+                                             int64_t begin, int64_t end) {
+  const Entries entries = block;
+  const int64_t count = entries.count + entries.following;
+  const int64_t known = end + kRowsAhead < count ? end + kRowsAhead : count;
+  if (entries.sources) {
+    for (int64_t i = begin; i < known; ++i) offsets[i] = entries.sources[i];
+  } else {
+    int64_t source = source_of(entries, begin);
+    for (int64_t i = begin; i < known; ++i, source += entries.source_step) offsets[i] = source;
+  }
+  for (int64_t i = known; i < end + kRowsAhead; ++i) offsets[i] = source_of(entries, count - 1);
 }
 
-[[gnu::noinline]] inline void locate_targets(Offsets offsets, const Entries& block, int64_t scale) {
-  locate(offsets, 0, block.count, block.count,
-         [=, entries = block](int64_t i) { return target_of(entries, i) * scale; });
+[[gnu::noinline]] inline void locate_targets(int64_t* __restrict offsets, const Entries& block,
+                                             int64_t scale) {
+  const Entries entries = block;
+  const RawIndices raw = {entries.raw.indices, entries.raw.first * scale,
+                          entries.raw.stride * scale};
+  const int64_t count = entries.count;
+  if (!entries.targets && raw.stride <= UINT32_MAX) {
+    scale_indices(offsets, raw, count);
+  } else {
+    for (int64_t i = 0; i < count; ++i) offsets[i] = target_of(entries, i) * scale;
+  }
+  for (int64_t i = 0; i < kRowsAhead; ++i) offsets[count + i] = offsets[count - 1];
 }
 
 inline constexpr auto prefetch_wide_row = [](const void* row, int64_t bytes)

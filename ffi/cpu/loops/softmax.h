@@ -44,12 +44,14 @@ inline void exponentials(float* out, const float* data, const float* tops, int64
   }
 }
 
+MASKOPS_INLINE float normalized(float term, float total) {
+  const float weight = term / total;
+  return total == 0.f ? 0.f : weight;
+}
+
 inline void normalize(float* terms, const float* totals, int64_t n) {
   MASKOPS_INDEPENDENT
-  for (int64_t i = 0; i < n; ++i) {
-    const float weight = terms[i] / totals[i];
-    terms[i] = totals[i] == 0.f ? 0.f : weight;
-  }
+  for (int64_t i = 0; i < n; ++i) terms[i] = normalized(terms[i], totals[i]);
 }
 
 MASKOPS_INLINE float weighed(float weight, float value) {
@@ -101,6 +103,35 @@ inline void sum_weighed(char* data, const Entries& entries, const RowLayout& row
   sum_terms(data, entries, rows, arrays.values, arrays.weights,
             [=](int64_t at)
                 MASKOPS_INLINE_LAMBDA { return weighed(arrays.weights[at], arrays.values[at]); });
+}
+
+// Sets each element of the dense rows of `out` to result(offset, its segment's value), or to 0 if
+// the row was dropped.
+template <class Result>
+MASKOPS_INLINE void spread_rows(float* out, const TableRows rows, Result result) {
+  const int64_t width = rows.width, *targets = rows.targets;
+  const auto fetch = [=](int64_t i, auto prefetch) MASKOPS_INLINE_LAMBDA {
+    prefetch(rows.table + (targets[i] < 0 ? 0 : targets[i]), width * sizeof(float));
+  };
+  for_rows<float>(rows.count, width, true, fetch, [=](int64_t i) MASKOPS_INLINE_LAMBDA {
+    const bool kept = targets[i] >= 0;
+    return [=, at = i * width, own = kept ? rows.table + targets[i] : out + i * width](
+               int64_t w, auto) MASKOPS_INLINE_LAMBDA {
+      const float value = result(at + w, own[w]);
+      out[at + w] = kept ? value : 0.f;
+    };
+  });
+}
+
+inline void normalize_rows(const SoftmaxArrays& arrays, const TableRows& totals) {
+  spread_rows(arrays.out, totals, [terms = arrays.out](int64_t at, float total)
+                                      MASKOPS_INLINE_LAMBDA { return normalized(terms[at], total); });
+}
+
+inline void weigh_row_differences(const SoftmaxArrays& arrays, const TableRows& means) {
+  spread_rows(arrays.out, means, [arrays](int64_t at, float mean) MASKOPS_INLINE_LAMBDA {
+    return weighed(arrays.weights[at], arrays.values[at] - mean);
+  });
 }
 
 }  // namespace maskops::cpu::MASKOPS_LEVEL
