@@ -1,25 +1,20 @@
-"""What the code lowered so far proves about the range of an integer array.
+"""Which integer arrays the code lowered so far has checked, or needs no check of.
 
 Every answer is only an optimisation: where nothing is known, the array is checked.
 """
 
-import itertools
-import operator
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
+from jax_maskops._lowering.bounds import Analysis, Bounds, within
 from jax_maskops._lowering.origins import producer_of, repeated_axes, unrepeated, unreshaped
 
-Bounds = tuple[int, int]
-
-_ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 # Equal operands and attributes give these equal results.
-_REPEATABLE = {*_ARITHMETIC, "divide", "remainder", "negate", "abs", "sign", "minimum", "maximum"}
-_REPEATABLE |= {"and", "or", "xor", "not", "shift_left", "shift_right_arithmetic"}
+_REPEATABLE = {"add", "subtract", "multiply", "divide", "remainder", "negate", "abs", "sign"}
+_REPEATABLE |= {"minimum", "maximum", "and", "or", "xor", "not", "shift_left", "shift_right_arithmetic"}
 _REPEATABLE |= {"shift_right_logical", "clamp", "compare", "select", "convert", "constant", "iota"}
 _REPEATABLE |= {"reshape", "broadcast_in_dim", "transpose", "reverse", "concatenate", "pad"}
 _REPEATABLE |= {"slice", "dynamic_slice", "gather", "sdy.sharding_constraint", "func.return"}
@@ -36,7 +31,7 @@ class KnownRanges:
 
     def __init__(self, functions: ir.SymbolTable):
         self.deferred: dict[Hashable, Any] = {}  # pending checks, by block and token
-        self._functions = functions
+        self._functions, self._analysis = functions, Analysis(functions)
         self._checks: dict[Hashable, list[tuple[Bounds, ir.Value]]] = {}
         self._stored: dict[Hashable, ir.Value] = {}
         self._first_equal: dict[ir.Value, ir.Value] = {}
@@ -49,10 +44,13 @@ class KnownRanges:
             cache[cls] = cls(ctx.module_context.symbol_table)
         return cache[cls]
 
+    def is_always_within(self, value: ir.Value, bounds: Bounds) -> bool:
+        return within(self._analysis.bounds(value), bounds)
+
     def earlier_token(self, value: ir.Value, bounds: Bounds, slot: int | None) -> ir.Value | None:
         """That of a check in the current block of the same numbers, with bounds no wider."""
         checks = self._checks.get(self._key(value, slot), [])
-        return next((token for own, token in checks if _within(own, bounds)), None)
+        return next((token for own, token in checks if within(own, bounds)), None)
 
     def add(self, value: ir.Value, bounds: Bounds, slot: int | None, token: ir.Value) -> None:
         self._checks.setdefault(self._key(value, slot), []).append((bounds, token))
@@ -103,43 +101,3 @@ class KnownRanges:
         return name, tuple(
             (attributes[at].name, attributes[at].attr) for at in range(len(attributes))
         )
-
-
-def is_always_within(value: ir.Value, bounds: Bounds) -> bool:
-    """Whether the value is built from constants and iotas alone, and cannot leave the bounds."""
-    own = _constant_bounds(value, depth=8)
-    return own is not None and _within(own, bounds)
-
-
-def _within(inner: Bounds, outer: Bounds) -> bool:
-    return outer[0] <= inner[0] and inner[1] <= outer[1]
-
-
-def _constant_bounds(value: ir.Value, depth: int) -> Bounds | None:
-    value = unrepeated(value)
-    producer, tensor = producer_of(value), ir.RankedTensorType(value.type)
-    integer = tensor.element_type
-    if not depth or not producer or not isinstance(integer, ir.IntegerType) or integer.width < 8:
-        return None
-    name = producer.name.removeprefix("stablehlo.")
-    found: list[int] = []
-    if name == "constant" and isinstance(
-        numbers := producer.attributes["value"], ir.DenseElementsAttr
-    ):
-        array = np.asarray(numbers)
-        found = [int(array.min()), int(array.max())] if array.size else []
-    elif name == "iota":
-        found = [0, tensor.shape[producer.attributes["iota_dimension"].value] - 1]
-    elif name in (*_ARITHMETIC, "convert", "slice", "reverse", "concatenate"):
-        operands = []
-        for operand in producer.operands:
-            if (own := _constant_bounds(operand, depth - 1)) is None:
-                return None
-            operands.append(own)
-        found = [end for own in operands for end in own]
-        if name in _ARITHMETIC:
-            found = [_ARITHMETIC[name](*ends) for ends in itertools.product(*operands)]
-    limits = np.iinfo(f"{'u' if integer.is_unsigned else 'i'}{integer.width // 8}")
-    if not found or not _within((min(found), max(found)), (limits.min, limits.max)):
-        return None  # it may have wrapped around
-    return min(found), max(found)

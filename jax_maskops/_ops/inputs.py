@@ -12,7 +12,7 @@ from jax import Array
 from jax_maskops import _dtypes
 
 _KINDS = "buifc"  # NumPy's same_kind rule allows casts to the right
-_NUMBERS = (int, float, complex)
+_NUMBERS, _NUMPY = (int, float, complex), (np.ndarray, np.generic)
 _kind = functools.cache(_dtypes.kind)
 
 
@@ -44,8 +44,15 @@ def stacked(name: str, argument: str, value: Any) -> Any:
         raise ValueError(f"{name}: {argument} does not make an array: {error}") from None
 
 
+@functools.cache
+def _is_usable(dtype: np.dtype) -> bool:
+    return dtype.isnative and bool(_kind(dtype))
+
+
 def _any_array(name: str, argument: str, value: Any) -> Any:
     """A JAX or NumPy array of a supported dtype."""
+    if isinstance(value, _NUMPY) and _is_usable(value.dtype):
+        return np.asarray(value)
     if isinstance(value, jax.Ref):
         raise TypeError(f"{name}: {argument} is a Ref; expected an array, such as {argument}[...]")
     given = value
@@ -117,19 +124,21 @@ def index(name: str, argument: str, value: Any) -> Any:
         return value.astype(np.int8)
     if isinstance(value, Array) or value.itemsize < 8 or jax.enable_x64.value:
         return value
-    narrow = value.astype(np.int32)
-    if value.size == 0 or (value.min() >= -(2**31) and value.max() < 2**31):
-        return narrow
-    with jax.enable_x64(True), jax.ensure_compile_time_eval():
-        return jnp.asarray(value)
+    try:
+        return value.astype(np.int32, casting="same_value")
+    except ValueError:
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            return jnp.asarray(value)
 
 
 def values(name: str, argument: str, value: Any, dtype: np.dtype) -> Any:
     """What is written into an array of `dtype`. The traced code casts a JAX array."""
-    if isinstance(value, Array) and value.dtype == dtype:
-        return value
     if _is_python_number(value) and _kind(dtype) != "k":
         return _scalar(name, argument, value, dtype)
+    if isinstance(value, _NUMPY) and value.dtype == dtype:
+        return np.asarray(value)
+    if isinstance(value, Array) and value.dtype == dtype:
+        return value
     given, value = value, _any_array(name, argument, value)
     source, target = _kind(value.dtype), _kind(dtype)
     if "k" in (source, target):

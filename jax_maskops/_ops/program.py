@@ -91,7 +91,7 @@ class _Program:
         self._variant = lambda situation: _program(body, name, options, situation, *static)
 
     def run(self, x: Any, *arrays: Any) -> Any:
-        chosen = self._specialised(x, arrays)
+        chosen = self if tracing.is_bare() else self._specialised(x, arrays)
         if type(x) is not InPlace:
             return chosen._compute(x, *arrays)
         # A failed program loses the buffers it was to write, so the checks run first, alone.

@@ -2,6 +2,7 @@
 
 import jax
 from jax.extend.core import find_top_trace
+from jax.extend.source_info_util import current_name_stack
 
 with jax.core.eval_context():
     _EVALUATION = type(find_top_trace(()))
@@ -10,6 +11,11 @@ with jax.core.eval_context():
 def is_transformed() -> bool:
     """Whether it runs under any transformation."""
     return type(find_top_trace(())) is not _EVALUATION
+
+
+def is_bare() -> bool:
+    """Whether it runs under no transformation and in no named scope."""
+    return type(find_top_trace(())) is _EVALUATION and not current_name_stack().stack
 
 
 def is_staged() -> bool:

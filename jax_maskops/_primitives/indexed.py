@@ -13,7 +13,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jax_maskops import _dtypes
 from jax_maskops._lowering import sharding
-from jax_maskops._lowering.ranges import Bounds, KnownRanges
+from jax_maskops._lowering.bounds import Bounds
+from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Attribute, Site, Typed
 from jax_maskops._plain import scatter as plain

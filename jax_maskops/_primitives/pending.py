@@ -10,8 +10,9 @@ from typing import Any
 
 from jax.extend.mlir import ir
 
+from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.origins import unrepeated
-from jax_maskops._lowering.ranges import Bounds, KnownRanges, is_always_within, true_token
+from jax_maskops._lowering.ranges import KnownRanges, true_token
 from jax_maskops._lowering.site import Site
 
 
@@ -33,7 +34,7 @@ class PendingCheck:
         return KnownRanges.of(ctx).deferred.pop((ir.InsertionPoint.current.block, token), None)
 
     def emit(self) -> ir.Value:
-        """Leaves out the values that are constants in range, or that this block has checked."""
+        """Leaves out the values that cannot be out of range, or that this block has checked."""
         needed, token = self._needed()
         if not needed:
             return true_token() if token is None else token
@@ -58,7 +59,7 @@ class PendingCheck:
         """The positions of the values to check, and the token of any check that covers another."""
         needed, token = [], None
         for at, (value, bounds) in enumerate(zip(self._values, self._bounds, strict=True)):
-            if self._ctx.avals_in[at].size == 0 or is_always_within(value, bounds):
+            if self._ctx.avals_in[at].size == 0 or self._known.is_always_within(value, bounds):
                 continue
             if (earlier := self._known.earlier_token(value, bounds, self._check.slot)) is None:
                 needed.append(at)

@@ -294,8 +294,9 @@ def _ordered_scatter_on_cpu(scatter: Scatter, site: Site, *operands: Operand) ->
 def _expand_on_cpu(
     expand: Expand, site: Site, token: Operand, x: Operand, mask: Operand, source: Operand
 ) -> bool:
-    """Unless XLA can compute an x of rows as it goes, and many of them are replaced."""
-    fuses = _masked_row(x, mask) >= MASKED_ROW and not x.is_argument
+    """Unless many rows change, and XLA saves a pass: it computes x, or adds as it copies x."""
+    saves_pass = not x.is_argument or (expand.adds and not x.overwritable)
+    fuses = _masked_row(x, mask) >= MASKED_ROW and saves_pass
     return not fuses or x.size >= SPARSE_SELECTION * source.size
 
 

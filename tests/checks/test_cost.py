@@ -91,7 +91,7 @@ def test_eager_calls_compile_once_for_all_values(caplog):
     assert "Compiling" not in caplog.text
 
 
-@pytest.mark.parametrize("place", [lambda position: position, lambda position: position % 16])
+@pytest.mark.parametrize("place", [lambda position: position, lambda position: position // 2])
 @pytest.mark.parametrize("shape", [(), (2,)])
 def test_a_decoding_step_checks_its_position_once(shape, place):
     def step(caches, position, new):
@@ -173,3 +173,33 @@ def test_plain_code_waits_only_for_a_quick_check(function, count, waits):
         text = jax.jit(function).lower(X, like(count, dtype=np.int32)).compile().as_text()
     (token,) = re.findall(r"(%\S+) = pred\[\] custom-call\(", text)
     assert len(re.findall(re.escape(token) + r"[ ,)]", text)) == 1 + waits
+
+
+# Each makes indices from any integers, or from scores, that fit 8 rows but not always 7.
+BOUNDED = {
+    "clip": lambda ids: jnp.clip(ids, 0, 7),
+    "clamp": lambda ids: lax.clamp(0, ids, 7),
+    "modulo": lambda ids: (ids + 3) % 8,
+    "unsigned modulo": lambda ids: ids.astype(np.uint32) % 8,
+    "low bits": lambda ids: ids & 7,
+    "narrow type": lambda ids: ids.astype(np.uint8).astype(np.int32) // 32,
+    "flags": lambda ids: 7 * (ids > 0),
+    "where": lambda ids: jnp.where(ids > 0, 7, ids % 2),
+    "argsort": lambda ids: jnp.argsort(jnp.sin(ids)),
+    "argmax": lambda ids: jnp.argmax(ids[:, None] * jnp.arange(8.0), 1),
+    "top_k": lambda ids: lax.top_k(ids.astype(float), 3)[1],
+    "permuted": lambda ids: (jnp.argsort(ids) // 2)[ids] * 2 + 1,
+    "row and column": lambda ids: jnp.clip(ids, 0, 1) * 4 + ids % 4,
+    "joined": lambda ids: jnp.concatenate([ids % 3, jnp.sort(ids % 8)]),
+}
+ANY_IDS = np.array([-(2**31), -9, -1, 0, 4, 7, 255, 2**31 - 1], np.int32)
+
+
+@pytest.mark.parametrize("name", BOUNDED)
+def test_indices_that_their_computation_bounds_are_not_checked(name):
+    def read(x, ids):
+        return mo.index_select(x, 0, BOUNDED[name](ids))
+
+    assert count_checks(read, like(8), ANY_IDS) == 0
+    assert jax.jit(read)(jnp.arange(8), ANY_IDS).tolist() == BOUNDED[name](ANY_IDS).tolist()
+    assert "index 7" in error_of(jax.jit(read), jnp.arange(7), ANY_IDS)

@@ -45,8 +45,9 @@ ROUTES = {
         ["expand"],
         ["expand"],
     ),
-    "rows added": (
-        lambda x, m: mo.at(x)[m].add(x[:2048]),
+    "rows added": (lambda x, m: mo.at(x)[m].add(x[:2048]), ROWS, [], []),
+    "few rows added": (
+        lambda x, m: mo.at(x)[m].add(x[:9]),
         ROWS,
         ["compress", "scatter"],
         ["compress", "scatter"],
@@ -154,7 +155,8 @@ def test_rows_added_under_a_mask_of_two_axes_in_a_batch(mode):
     rng = np.random.default_rng(0)
     x, rows = rng.random((3, 2, 4, 5, 32), np.float32), rng.random((3, 2, 7, 32), np.float32)
     masks = np.stack([rng.permutation(20) < n for n in ([7] * 3 if mode == "raise" else [7, 2, 9])])
-    add = jax.jit(jax.vmap(lambda x, mask, rows: mo.at(x)[:, mask].add(rows, mode=mode)))
+    add = jax.vmap(lambda x, mask, rows: mo.at(x)[:, mask].add(rows, mode=mode))
+    add = jax.jit(add, donate_argnums=0)
     expected = x.reshape(3, 2, 20, 32).copy()
     for own, mask, new in zip(expected, masks, rows, strict=True):
         own[:, np.flatnonzero(mask)[:7]] += new[:, : mask.sum()]
