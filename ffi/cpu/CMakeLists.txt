@@ -4,6 +4,7 @@ add_library(maskops_cpu STATIC
   scatter_ordered.cc scatter_runs.cc scatter_sort.cc scatter_tables.cc selection.cc softmax.cc
   tile_cells.cc tiles.cc walk.cc)
 target_link_libraries(maskops_cpu PUBLIC maskops_common)
+target_precompile_headers(maskops_cpu PRIVATE memory.h walk.h)
 
 # Compiles the inner loops for one instruction-set level. levels.cc tests for the same features.
 function(add_level name)
@@ -19,7 +20,9 @@ function(add_level name)
   target_sources(maskops_cpu PRIVATE $<TARGET_OBJECTS:maskops_${name}>)
 endfunction()
 
-add_level(baseline)
+# The reference for the other levels. Of the processors that jaxlib supports, only those with AVX
+# but not AVX2 run it, so a quick build matters more than its speed.
+add_level(baseline -O1)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mbmi -mbmi2 -mpopcnt -mf16c)
   add_level(avx2 ${avx2})

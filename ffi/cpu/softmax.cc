@@ -19,8 +19,7 @@ float* floats(const Array& array, int64_t offset) {
 }
 
 SoftmaxArrays arrays_at(const SoftmaxProblem& p, int64_t offset) {
-  return {floats(p.values, offset), floats(p.weights, offset),
-          floats(p.out, offset)};
+  return {floats(p.values, offset), floats(p.weights, offset), floats(p.out, offset)};
 }
 
 // The fused loops take dense rows, or single elements. A tile that cuts a row down to one column
@@ -135,10 +134,11 @@ void softmax_gradient(const Call& call, Pool pool) {
   table.sum(p, loops().softmax.sum_weighed, [&](int64_t at, int64_t n) {
     loops().softmax.weigh(floats(p.out, at), floats(p.weights, at), floats(p.values, at), n);
   });
-  table.spread(p, loops().softmax.weigh_row_differences, [&](int64_t at, const float* means, int64_t n) {
-    loops().softmax.weigh_difference(floats(p.out, at), floats(p.weights, at), floats(p.values, at),
-                                     means, n);
-  });
+  table.spread(p, loops().softmax.weigh_row_differences,
+               [&](int64_t at, const float* means, int64_t n) {
+                 loops().softmax.weigh_difference(floats(p.out, at), floats(p.weights, at),
+                                                  floats(p.values, at), means, n);
+               });
 }
 
 }  // namespace maskops::cpu

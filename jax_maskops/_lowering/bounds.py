@@ -182,7 +182,9 @@ class Analysis:
         number = ir.OpResult(node.value).result_number
 
         def among(operands: slice) -> Bounds:
-            return _hull(*(self._bounds(own, None, depth) for own in self._operands(node)[operands]))
+            return _hull(
+                *(self._bounds(own, None, depth) for own in self._operands(node)[operands])
+            )
 
         if name in _MOVED:
             return among(_MOVED[name])

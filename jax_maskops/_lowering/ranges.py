@@ -13,8 +13,8 @@ from jax_maskops._lowering.bounds import Analysis, Bounds, within
 from jax_maskops._lowering.origins import producer_of, repeated_axes, unrepeated, unreshaped
 
 # Equal operands and attributes give these equal results.
-_REPEATABLE = {"add", "subtract", "multiply", "divide", "remainder", "negate", "abs", "sign"}
-_REPEATABLE |= {"minimum", "maximum", "and", "or", "xor", "not", "shift_left", "shift_right_arithmetic"}
+_REPEATABLE = {"add", "subtract", "multiply", "divide", "remainder", "negate", "abs", "sign", "and"}
+_REPEATABLE |= {"or", "xor", "not", "minimum", "maximum", "shift_left", "shift_right_arithmetic"}
 _REPEATABLE |= {"shift_right_logical", "clamp", "compare", "select", "convert", "constant", "iota"}
 _REPEATABLE |= {"reshape", "broadcast_in_dim", "transpose", "reverse", "concatenate", "pad"}
 _REPEATABLE |= {"slice", "dynamic_slice", "gather", "sdy.sharding_constraint", "func.return"}

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from jax import Array, lax
 
-from jax_maskops._plain.addressing import Addressing
+from jax_maskops._plain.addressing import ALL, Addressing
 from jax_maskops._shapes.layout import Layout, Window
 
 
-def gather(layout: Layout, x: Array, indices: Sequence[Array], keep: Array, checked: bool) -> Array:
+def gather(layout: Layout, x: Array, indices: Sequence[Array], checked: bool) -> Array:
     """XLA fuses slices of x into the gather, where strided windows would need arrays of indices."""
     targets = list(layout.targets)
     for axis, (follows, start, step, size) in layout.windows.items():
@@ -20,4 +20,4 @@ def gather(layout: Layout, x: Array, indices: Sequence[Array], keep: Array, chec
             x = lax.slice_in_dim(x, low, high + 1, abs(step), axis)
             x = lax.rev(x, [axis]) if step < 0 else x
     layout = dataclasses.replace(layout, targets=tuple(targets))
-    return Addressing(layout, x.shape, indices, keep).gather(x, checked)
+    return Addressing(layout, x.shape, indices, ALL).gather(x, checked)

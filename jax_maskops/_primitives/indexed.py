@@ -18,7 +18,7 @@ from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Attribute, Site, Typed
 from jax_maskops._plain import scatter as plain
-from jax_maskops._plain.addressing import ALL, positions
+from jax_maskops._plain.addressing import positions
 from jax_maskops._plain.gather import gather as plain_gather
 from jax_maskops._plain.runs import other_factors
 from jax_maskops._plain.targets import Targets
@@ -85,10 +85,6 @@ class Indexed(Kernel):
 
     def scatter(self, reduce: str, include_self: bool = True, neutral_x: bool = False) -> "Scatter":
         return Scatter(self.layout, reduce, include_self, neutral_x=neutral_x, **self.options)
-
-    def _keep(self, site: Site, token: Array) -> Array:
-        """Plain code's mask of updates to keep. Using the token makes it wait for the check."""
-        return token if routing.waits_for_check(self, site) else ALL
 
     def counts(self, token: Array, x_shape: Shape, indices: Sequence[Array]) -> Array:
         """How many updates each element of x gets, in a shape that broadcasts to x's."""
@@ -163,7 +159,7 @@ class Gather(Indexed, name="gather"):
         return self._call(site, "gather", x.shape, [token, site.compact(x)], indices)
 
     def plain(self, site: Site, token: Array, x: Array, *indices: Array) -> list[Array]:
-        return [plain_gather(self.layout, x, indices, self._keep(site, token), self.checked)]
+        return [plain_gather(self.layout, x, indices, self.checked)]
 
     def batched(self, batch: Batch, token: Array, x: Array, *indices: Array) -> list[Array]:
         shared = "x" not in batch.mapped and "indices" in batch.mapped
@@ -235,7 +231,7 @@ class Scatter(Indexed, name="scatter"):
         if site.mesh is None:  # an index that is broadcast along rows names whole rows
             rows = [window.axis for window in self.layout.windows.values()]
             indices = tuple(site.compact_along(index, rows) for index in indices)
-        targets = Targets(self.layout, x.shape, indices, self._keep(site, token))
+        targets = Targets(self.layout, x.shape, indices)
         targets, updates = targets.squeezed(), lax.squeeze(updates, targets.trivial_axes)
         if routing.merges_indices(self, site):
             targets = targets.merged()

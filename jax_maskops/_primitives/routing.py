@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 TINY_SCATTER_INDICES, TINY_GATHER_INDICES = 128, 256
 TINY_ELEMENTS, TINY_COPY_BYTES = 768, 64 << 10
 TINY_X = 8 * TINY_ELEMENTS  # elements that XLA copies in no time
-QUICK_CHECK = 1 << 16  # indices that are checked in the time that it takes to wake a thread
+FEW_INDICES = 1 << 16  # these cost less to compute again than to store
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
 MASKED_ROW = 16  # elements; from here on, XLA spends less on counting cells than on moving them
 SPARSE_SELECTION = 4  # x is this many times as large as what a mask can select
@@ -117,25 +117,19 @@ def splits_long_sum(scatter: Scatter, site: Site) -> bool:
     )
 
 
-def waits_for_check(kernel: Indexed, site: Site) -> bool:
-    """Whether plain code takes the check's token as an operand.
-
-    XLA would hand a small check that nothing waits for to another thread, which takes longer than
-    the check. A larger one is better run beside other work.
-    """
-    indices = [operand for name, operand in kernel.named(site.operands) if name == "indices"]
-    entries = _entries(kernel, indices)
-    is_quick = isinstance(entries, int) and entries <= QUICK_CHECK
-    return is_quick and site.platform == "cpu"
-
-
 def stores_indices(kernel: Indexed, site: Site) -> bool:
     """Whether plain code on one CPU has its indices computed beforehand, if there are many.
 
     A check or the test for bad ones reads them too, and XLA would compute them again for each.
     """
-    is_plain = kernel.name in ("scatter", "gather") and not uses_kernel(kernel, site)
-    return is_plain and not _why_no_kernel(site) and not waits_for_check(kernel, site)
+    if (
+        kernel.name not in ("scatter", "gather")
+        or uses_kernel(kernel, site)
+        or _why_no_kernel(site)
+    ):
+        return False
+    indices = [operand for name, operand in kernel.named(site.operands) if name == "indices"]
+    return _entries(kernel, indices) > FEW_INDICES
 
 
 def merges_indices(scatter: Scatter, site: Site) -> bool:

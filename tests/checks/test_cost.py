@@ -164,17 +164,6 @@ def test_a_ref_is_checked_again_once_it_has_changed():
     assert "index 5" in error_of(twice, jnp.ones(3), jnp.arange(2))
 
 
-@pytest.mark.parametrize(("count", "waits"), [(5, True), (100_000, False)])
-@pytest.mark.parametrize(
-    "function", [lambda x, ids: mo.index_select(x, 0, ids), lambda x, ids: mo.at(x)[ids].max(1)]
-)
-def test_plain_code_waits_only_for_a_quick_check(function, count, waits):
-    with mo.options(implementation="xla"):
-        text = jax.jit(function).lower(X, like(count, dtype=np.int32)).compile().as_text()
-    (token,) = re.findall(r"(%\S+) = pred\[\] custom-call\(", text)
-    assert len(re.findall(re.escape(token) + r"[ ,)]", text)) == 1 + waits
-
-
 # Each makes indices from any integers, or from scores, that fit 8 rows but not always 7.
 BOUNDED = {
     "clip": lambda ids: jnp.clip(ids, 0, 7),

@@ -1,19 +1,70 @@
 // The scatter loops of one level, which compile beside those of level.cc and under the same rules.
 #include "cpu/loops/reduce.h"
 
+namespace maskops::cpu::avx2 {
+ReduceLoops reduce_loops(Reduce reduce, DType dtype, int64_t item, bool count_ties);
+}
+
 namespace maskops::cpu::MASKOPS_LEVEL {
 
-ReduceLoops reduce_loops(Reduce reduce, DType dtype, int64_t item, bool count_ties) {
-  if (reduce != Reduce::kAssign) {
-    return visit_reduction(reduce, dtype, count_ties, [](auto tag) { return loops_of(tag); });
+// The widest level borrows the loops over lines, which use no vectors, and the reductions of all
+// but f32 and the halves. That spares most of its time to compile.
+constexpr bool kBorrows = kVectorBytes > 32;
+
+template <class R>
+Combine combine_of(Tag<R>, Combine borrowed) {
+  Combine own = {combine_entries<R>, nullptr, borrowed.lines};
+  if constexpr (!std::is_same_v<R, Assign<typename R::Value>>) own.runs = combine_runs<R>;
+  if constexpr (!kBorrows) own.lines = combine_lines<R>;
+  return own;
+}
+
+template <class T>
+Combine combine_of(Tag<Mean<T>>, Combine borrowed) {
+  return combine_of(Tag<Sum<T, MeanAcc<T>>>(), borrowed);
+}
+
+// No strategy lets a sum in f32 grow long, so none needs the wider default.
+template <class T>
+Sum<T, Arithmetic<T>> on_cpu(Sum<T>);
+template <class R>
+R on_cpu(R);
+
+template <class R, class T = typename R::Value>
+ReduceLoops loops_of(const ReduceLoops& borrowed) {
+  if constexpr (kBorrows && !std::is_same_v<Arithmetic<T>, float>) {
+    return borrowed;
+  } else {
+    return {
+        .acc_bytes = sizeof(typename R::Acc),
+        .accumulate = combine_of(Tag<R>(), borrowed.accumulate),
+        .in_place = std::is_same_v<typename R::Acc, T> && !std::is_same_v<R, Mean<T>>,
+        .sums_in_f32 =
+            std::is_same_v<R, Sum<T, float>> || std::is_same_v<R, Sum<T, Complex<float>>>,
+        .clear = clear<R>,
+        .merge = merge<R>,
+        .finish = finish<R>,
+    };
   }
-  return visit_width(item, []<class T>(Tag<T>) {
-    return ReduceLoops{.acc_bytes = sizeof(T), .accumulate = kCombine<Assign<T>>, .in_place = true};
+}
+
+ReduceLoops reduce_loops(Reduce reduce, DType dtype, int64_t item, bool count_ties) {
+  ReduceLoops borrowed = {};
+  if constexpr (kBorrows) borrowed = avx2::reduce_loops(reduce, dtype, item, count_ties);
+  if (reduce != Reduce::kAssign) {
+    return visit_reduction(reduce, dtype, count_ties, [&]<class R>(Tag<R>) {
+      return loops_of<decltype(on_cpu(R()))>(borrowed);
+    });
+  }
+  return visit_width(item, [&]<class T>(Tag<T>) {
+    return ReduceLoops{.acc_bytes = sizeof(T),
+                       .accumulate = combine_of(Tag<Assign<T>>(), borrowed.accumulate),
+                       .in_place = true};
   });
 }
 
 void running_product(DType dtype, char* product_data, char* result, const Entries& entries,
-                            const RowLayout& rows, bool reversed) {
+                     const RowLayout& rows, bool reversed) {
   visit_inexact(dtype, [&]<class T>(Tag<T>) {
     if constexpr (!kIsHalf<T>) {
       for (int64_t turn = 0; turn < entries.count; ++turn) {

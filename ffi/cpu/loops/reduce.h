@@ -7,6 +7,12 @@
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
+// Whether it gets loops for particular widths and steps, which give the same bits as the general
+// ones. The baseline gets none.
+template <class R>
+inline constexpr bool kIsTuned =
+    kLanes<float> > 0 && (kIsCommon<R> || std::is_same_v<R, Assign<typename R::Value>>);
+
 template <class R>
 void clear(char* data, int64_t n) {
   auto* acc = reinterpret_cast<typename R::Acc*>(data);
@@ -106,8 +112,9 @@ struct LocatedRows {
 template <class R, class TargetStep, class SourceStep>
 MASKOPS_INLINE void combine_rows(const LocatedRows<R> rows, TargetStep target_step,
                                  SourceStep source_step) {
+  using T = typename R::Value;
   const int64_t row_bytes = rows.width * sizeof(*rows.cells), ahead = rows_ahead(row_bytes);
-  const auto each = [=](int64_t width, auto source_cache) MASKOPS_INLINE_LAMBDA {
+  const auto each = [=](auto width, auto source_cache) MASKOPS_INLINE_LAMBDA {
     for (int64_t i = 0; i < rows.count; ++i) {
       const auto combine = [=, acc = rows.cells + rows.targets[i],
                             row = rows.values + rows.sources[i]](int64_t w,
@@ -115,26 +122,26 @@ MASKOPS_INLINE void combine_rows(const LocatedRows<R> rows, TargetStep target_st
         acc[w * target_step] = R::combine(acc[w * target_step], lift<R, few>(row[w * source_step]));
       };
       const auto fetch = [=](int64_t w, auto count) MASKOPS_INLINE_LAMBDA {
-        if (width < kFullBlock<typename R::Value> && !rows.fetches) return;
+        if (width < kFullBlock<T> && !rows.fetches) return;
         prefetch_block<count>(rows.cells + rows.targets[i + ahead] + w * target_step, target_step);
         if (source_step != 0)
           prefetch_block<count, source_cache>(rows.values + rows.sources[i + ahead] + w);
       };
-      for_columns<typename R::Value>(width, combine, fetch);
+      for_columns<T>(width, combine, fetch);
     }
   };
   for (int64_t i = 0; i < ahead && rows.fetches; ++i)
     prefetch_row<kL1>(rows.cells + rows.targets[i], row_bytes);
   // The narrowest rows cannot afford the branches between blocks.
   constexpr std::integral_constant<Cache, kL1> kKept;
-  if constexpr (kIsCommon<R> || std::is_same_v<R, Assign<typename R::Value>>) {
-    if (rows.width == 2) return each(2, kKept);
-    if (rows.width == 3) return each(3, kKept);
-    if (rows.width == 4) return each(4, kKept);
-    if (rows.width == 8) return each(8, kKept);
-    if (rows.width == 16) return each(16, kKept);
+  if constexpr (kIsTuned<R>) {
+    if (rows.width == 2) return each(Step<2>(), kKept);
+    if (rows.width == 3) return each(Step<3>(), kKept);
+    if (rows.width == 4) return each(Step<4>(), kKept);
+    if (rows.width == 8) return each(Step<8>(), kKept);
+    if (rows.width == 16) return each(Step<16>(), kKept);
   }
-  if constexpr (kIsCommon<R> && !std::is_same_v<R, Assign<typename R::Value>>) {
+  if constexpr (kIsTuned<R> && kIsFloat<T> && !std::is_same_v<R, Prod<T>>) {
     if (rows.long_source) return each(rows.width, std::integral_constant<Cache, kOnce>());
   }
   each(rows.width, kKept);
@@ -222,8 +229,9 @@ void combine_lines(char* data, const Lines& block) {
   const int64_t stride = lines.index.stride, step = lines.target.column_step;
   const Ramp index = lines.index.ramp;
   const bool is_simple = stride == 1 && step == 0;
-  if (!fetches && is_simple && index.row_step == 0 && lines.target.row_step != 0) {
-    combine_in_fours<R>(data, lines);
+  if constexpr (kIsTuned<R>) {
+    if (!fetches && is_simple && index.row_step == 0 && lines.target.row_step != 0)
+      combine_in_fours<R>(data, lines);
   }
   const bool is_strip = index.row_step > lines.columns;
   const int64_t ahead = is_strip && step != 0 ? index.row_step : kElementsAhead;
@@ -261,20 +269,14 @@ void combine_lines(char* data, const Lines& block) {
       cells += lines.target.row_step;
     }
   };
-  if (is_simple && lines.source.column_step == 1) return each(1, 0, 1);
+  if constexpr (kIsTuned<R>) {
+    if (is_simple && lines.source.column_step == 1) return each(1, 0, 1);
+  }
   if constexpr (std::is_same_v<R, Sum<uint32_t>> || std::is_same_v<R, Sum<uint64_t>>) {
     if (is_simple && lines.source.column_step == 0) return each(1, 0, 0);  // counting
   }
   each(stride, step, lines.source.column_step);
 }
-
-template <class R>
-inline constexpr Combine kCombine = {combine_entries<R>, combine_runs<R>, combine_lines<R>};
-template <class T>
-inline constexpr Combine kCombine<Mean<T>> = kCombine<Sum<T, MeanAcc<T>>>;
-template <class T>
-inline constexpr Combine kCombine<Assign<T>> = {combine_entries<Assign<T>>, nullptr,
-                                                combine_lines<Assign<T>>};
 
 // The same reduction of f32.
 template <template <class...> class Reduction, class... Acc>
@@ -323,28 +325,6 @@ void finish(const Finish& request) {
   };
   if (f.width == 1) return each(1, 1);
   f.column_step == 1 ? each(f.width, 1) : each(f.width, f.column_step);
-}
-
-template <class R, class T = typename R::Value>
-inline constexpr ReduceLoops kLoopsOf = {
-    .acc_bytes = sizeof(typename R::Acc),
-    .accumulate = kCombine<R>,
-    .in_place = std::is_same_v<typename R::Acc, T> && !std::is_same_v<R, Mean<T>>,
-    .sums_in_f32 = std::is_same_v<R, Sum<T, float>> || std::is_same_v<R, Sum<T, Complex<float>>>,
-    .clear = clear<R>,
-    .merge = merge<R>,
-    .finish = finish<R>,
-};
-
-// No strategy lets a sum in f32 grow long, so none needs the wider default.
-template <class R>
-ReduceLoops loops_of(Tag<R>) {
-  return kLoopsOf<R>;
-}
-
-template <class T>
-ReduceLoops loops_of(Tag<Sum<T>>) {
-  return kLoopsOf<Sum<T, Arithmetic<T>>>;
 }
 
 }  // namespace maskops::cpu::MASKOPS_LEVEL

@@ -87,7 +87,7 @@ template <class R, class T = typename R::Value>
 inline constexpr bool kIsCommon =
     kIsFloat<T> || (std::is_integral_v<T> && sizeof(T) >= 4 && sizeof(typename R::Acc) <= 8);
 
-// A step that the compiler knows.
+// A step or a width that the compiler knows.
 template <int64_t kStep>
 using Step = std::integral_constant<int64_t, kStep>;
 
@@ -120,8 +120,17 @@ MASKOPS_INLINE void for_columns(int64_t width, Each each, Fetch fetch) {
   if (width & 1) for_block<1>(i, each);
 }
 
-template <class T, class Each>
-MASKOPS_INLINE void for_columns(int64_t width, Each each) {
+// The same for a known width, without the blocks that the compiler would only have to delete.
+template <class T, int64_t kWidth, class Each, class Fetch>
+MASKOPS_INLINE void for_columns(Step<kWidth>, Each each, Fetch fetch) {
+  static_assert(kWidth == 3 || (kWidth <= kFullBlock<T> && (kWidth & (kWidth - 1)) == 0));
+  fetch(0, Step<(kWidth == kFullBlock<T> ? kWidth : 1)>());
+  for_block<(kWidth & ~1)>(0, each);
+  if constexpr (kWidth & 1) for_block<1>(kWidth - 1, each);
+}
+
+template <class T, class Width, class Each>
+MASKOPS_INLINE void for_columns(Width width, Each each) {
   for_columns<T>(width, each, [](int64_t, auto) {});
 }
 
@@ -138,15 +147,15 @@ MASKOPS_INLINE void for_rows(int64_t count, int64_t width, bool fetches, Fetch f
       cover(row_of(i));
     }
   };
-  const auto narrow = [&](int64_t columns) MASKOPS_INLINE_LAMBDA {
+  const auto narrow = [&](auto columns) MASKOPS_INLINE_LAMBDA {
     each(2 * kAhead, prefetch_narrow_row,
          [=](auto row) MASKOPS_INLINE_LAMBDA { for_columns<T>(columns, row); });
   };
   // The narrowest rows cannot afford the branches between blocks.
-  if (width == 2) return narrow(2);
-  if (width == 3) return narrow(3);
-  if (width == 4) return narrow(4);
-  if (width == 8) return narrow(8);
+  if (width == 2) return narrow(Step<2>());
+  if (width == 3) return narrow(Step<3>());
+  if (width == 4) return narrow(Step<4>());
+  if (width == 8) return narrow(Step<8>());
   if (kRepeats && width > 4 && width < 8) {
     return each(2 * kAhead, prefetch_narrow_row, [=](auto row) MASKOPS_INLINE_LAMBDA {
       for_block<4>(0, row), for_block<4>(width - 4, row);

@@ -124,8 +124,9 @@ MASKOPS_INLINE void spread_rows(float* out, const TableRows rows, Result result)
 }
 
 inline void normalize_rows(const SoftmaxArrays& arrays, const TableRows& totals) {
-  spread_rows(arrays.out, totals, [terms = arrays.out](int64_t at, float total)
-                                      MASKOPS_INLINE_LAMBDA { return normalized(terms[at], total); });
+  spread_rows(arrays.out, totals,
+              [terms = arrays.out](int64_t at, float total)
+                  MASKOPS_INLINE_LAMBDA { return normalized(terms[at], total); });
 }
 
 inline void weigh_row_differences(const SoftmaxArrays& arrays, const TableRows& means) {
