@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from jax.extend.mlir import ir
 
 _RESHAPES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
@@ -81,6 +82,28 @@ def unrepeated(value: ir.Value) -> ir.Value:
         cut = {axis for axis, size in enumerate(_shape(before)) if size != _shape(value)[axis]}
         return unrepeated(before) if cut <= repeated_axes(before) else value
     return unrepeated(producer.operands[0]) if name in _KEEPS_NUMBERS else value
+
+
+def counted_axis(value: ir.Value) -> int | None:
+    """The axis along which an integer array is 0, 1, 2 and so on, if it changes along no other."""
+    shape = _shape(value)
+    changing = set(range(len(shape))) - repeated_axes(value)
+    while (producer := producer_of(value)) and producer.name in _RESHAPES:
+        value = producer.operands[0]
+    if len(changing) != 1 or not producer:
+        return None
+    (axis,) = changing
+    if [size for size in _shape(value) if size != 1] != [shape[axis]]:
+        return None
+    if producer.name == "stablehlo.iota":
+        width = ir.IntegerType(ir.RankedTensorType(value.type).element_type).width
+        size = _shape(value)[producer.attributes["iota_dimension"].value]
+        return axis if size == shape[axis] <= 1 << (width - 1) else None
+    numbers = producer.attributes["value"] if producer.name == "stablehlo.constant" else None
+    is_readable = isinstance(numbers, ir.DenseElementsAttr)
+    return (
+        axis if is_readable and np.array_equal(np.ravel(numbers), np.arange(shape[axis])) else None
+    )
 
 
 def _entry_function(value: ir.Value) -> Any:

@@ -108,14 +108,31 @@ class Targets:
         return Targets(layout, shape, [lax.squeeze(own, gone) for own in self.indices], self.keep)
 
     def merged(self) -> "Targets":
-        """On an x in which neighbouring indexed axes are one. XLA is faster with fewer indices."""
-        axes = self.layout.indexed_axes
-        if len(axes) < 2 or axes[-1] - axes[0] >= len(axes) or not self.is_static:
+        """On an x in which neighbouring indexed axes are one. XLA is faster with fewer indices.
+
+        It makes an index of a window along which the others change, so such a one may lie between.
+        """
+        axes, shape = self.layout.indexed_axes, self.index_shape
+        if len(axes) < 2 or not self.is_static:
             return self
-        before, after = slice(axes[0]), slice(axes[-1] + 1, None)
+        before, among, after = (
+            slice(axes[0]),
+            slice(axes[0], axes[-1] + 1),
+            slice(axes[-1] + 1, None),
+        )
+        between = self.layout.targets[among]
+        if any(own and not (own.whole and shape[own.axis] > 1) for own in between):
+            return self
+        given, bounds = iter(self.indices), self.x_shape[among]
+        indices = [
+            lax.broadcasted_iota(_dtypes.counter(size), shape, own.axis) if own else next(given)
+            for own, size in zip(between, bounds, strict=True)
+        ]
+        layout = dataclasses.replace(self.layout, targets=(None,) * len(between))
+        numbers = Targets(layout, bounds, indices, self.keep).numbers()
         windows = (*self.layout.targets[before], None, *self.layout.targets[after])
-        shape = (*self.x_shape[before], math.prod(self.bounds), *self.x_shape[after])
-        return Targets(Layout(windows, self.layout.rank), shape, [self.numbers()])
+        x_shape = (*self.x_shape[before], math.prod(bounds), *self.x_shape[after])
+        return Targets(Layout(windows, self.layout.rank), x_shape, [numbers])
 
     def numbered(self, numbers: Array) -> "Targets":
         """The same x, at the cells that have these numbers."""

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jax_maskops import _dtypes
 from jax_maskops._lowering import sharding
 from jax_maskops._lowering.bounds import Bounds
+from jax_maskops._lowering.origins import counted_axis
 from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Attribute, Site, Typed
@@ -57,25 +58,44 @@ class Indexed(Kernel):
     keeps_token = True
 
     def lower(self, ctx: Context, *values: ir.Value) -> Sequence[ir.Value]:
+        if simpler := self._with_one_more_window(ctx, values):
+            kernel, gone = simpler
+            ctx = ctx.replace(avals_in=[*ctx.avals_in[:gone], *ctx.avals_in[gone + 1 :]])
+            return kernel.lower(ctx, *values[:gone], *values[gone + 1 :])
         kernel, (token, *others) = self, values
         site = single_cpu_site(ctx, values)
+        first = len(others) - len(self.layout.indexed_axes)
         if pending := PendingCheck.take(ctx, token):
-            checks_itself = site and routing.can_check_itself(self, site)
-            if site and checks_itself and self._has_indices_of(pending, site):
-                kernel = dataclasses.replace(
-                    self, own_check=tuple(pending.leave_to_kernel(site).items())
-                )
+            own_check = None
+            if site and routing.can_check_itself(self, site):
+                bounds = self._bounds(dict(self.named(site.operands))["x"].shape)
+                own_check = pending.leave_to_kernel(site, others[first:], bounds)
+            if own_check:
+                kernel = dataclasses.replace(self, own_check=tuple(own_check.items()))
             else:
                 token = pending.emit()
         if site and routing.stores_indices(self, site):
-            first = len(others) - len(self.layout.indexed_axes)
             others[first:] = map(KnownRanges.of(ctx).stored, others[first:])
         return Kernel.lower(kernel, ctx, token, *others)
 
-    def _has_indices_of(self, pending: PendingCheck, site: Site) -> bool:
-        operands = self.named(site.operands)
-        indices = [operand.value for name, operand in operands if name == "indices"]
-        return pending.is_of(indices, self._bounds(dict(operands)["x"].shape))
+    def _with_one_more_window(
+        self, ctx: Context, values: Sequence[ir.Value]
+    ) -> tuple[Self, int] | None:
+        """The kernel without an index like the first in `x[arange(len(x)), i]`, and where that was.
+
+        A window costs nothing to read, and its places can go to different threads or devices.
+        """
+        axes = self.layout.indexed_axes
+        if "x" not in self.operand_names or len(axes) < 2 or sharding.explicit_mesh(ctx.avals_in):
+            return None
+        x = dict(self.named(ctx.avals_in))["x"]
+        for at, x_axis in enumerate(axes, len(values) - len(axes)):
+            axis = counted_axis(values[at])
+            if axis is None or ctx.avals_in[at].shape[axis] != x.shape[x_axis]:
+                continue
+            if layout := self.layout.following(x_axis, axis):
+                return dataclasses.replace(self, layout=layout), at
+        return None
 
     def _bounds(self, x_shape: Shape) -> list[Bounds]:
         return [index_bounds(x_shape[axis], self.layout.wrap) for axis in self.layout.indexed_axes]

@@ -14,6 +14,7 @@ from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.origins import unrepeated
 from jax_maskops._lowering.ranges import KnownRanges, true_token
 from jax_maskops._lowering.site import Site
+from jax_maskops._primitives.statuses import Range
 
 
 class PendingCheck:
@@ -44,16 +45,26 @@ class PendingCheck:
         self._note(needed, token)
         return token
 
-    def is_of(self, indices: Sequence[ir.Value], bounds: Sequence[Bounds]) -> bool:
-        """Whether it is still needed, and fails exactly if one of these is out of its bounds."""
-        same = list(map(unrepeated, self._values)) == list(map(unrepeated, indices))
-        return same and list(bounds) == self._bounds and bool(self._needed()[0])
+    def leave_to_kernel(
+        self, site: Site, indices: Sequence[ir.Value], bounds: Sequence[Bounds]
+    ) -> dict[str, Any] | None:
+        """The attributes with which the kernel's call does the check.
 
-    def leave_to_kernel(self, site: Site) -> dict[str, Any]:
-        """The attributes with which the kernel's call does the check."""
-        token, *_ = site.operands
-        self._note(range(len(self._values)), token.value)
-        return self._check.attributes(site, self._check.explained(site))
+        None unless it is still needed, and fails exactly if one of the indices is out of bounds.
+        """
+        needed, _ = self._needed()
+        given = list(zip(map(unrepeated, self._values), self._bounds, strict=True))
+        read = list(zip(map(unrepeated, indices), bounds, strict=True))
+        if not needed or any(given[at] not in read for at in needed):
+            return None
+        if not all(own in given or self._known.is_always_within(*own) for own in read):
+            return None
+        explained = self._check.explained(site)
+        ranges = [
+            explained[given.index(own)] if own in given else Range(*own[1], "") for own in read
+        ]
+        self._note(needed, site.operands[0].value)
+        return self._check.attributes(site, ranges)
 
     def _needed(self) -> tuple[list[int], ir.Value | None]:
         """The positions of the values to check, and the token of any check that covers another."""

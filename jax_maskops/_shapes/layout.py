@@ -1,6 +1,7 @@
 """The canonical form of every scatter and gather."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -111,6 +112,13 @@ class Layout:
         """The layout on an x that is cut down to its windows."""
         targets = tuple(target and Window(target.axis) for target in self.targets)
         return dataclasses.replace(self, targets=targets)
+
+    def following(self, x_axis: int, axis: int) -> "Layout | None":
+        """With a whole window in place of an index, if that keeps the windows in order."""
+        targets = (*self.targets[:x_axis], Window(axis), *self.targets[x_axis + 1 :])
+        followed = [window.axis for window in targets if window is not None]
+        in_order = all(a < b for a, b in itertools.pairwise(followed))
+        return dataclasses.replace(self, targets=targets) if in_order else None
 
     def batched(self, x_axis: int | None) -> "Layout":
         """With a new update axis, which x has at `x_axis` or else lacks."""

@@ -36,8 +36,13 @@ def test_one_bad_index_anywhere_raises(count, bound, width, dtype, sorted_ids):
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.vmap], ids=["alone", "mapped"])
 @pytest.mark.parametrize(
     "function",
-    [lambda x, ids: mo.index_select(x, 0, ids), lambda x, ids: mo.at(x)[ids].add(1)],
-    ids=["gather", "scatter"],
+    [
+        lambda x, ids: mo.index_select(x, 0, ids),
+        lambda x, ids: mo.at(x)[ids].add(1),
+        lambda x, ids: mo.at(x)[ids, 3].add(1),
+        lambda x, ids: mo.at(x)[ids[:, None], jnp.arange(8)].add(1),
+    ],
+    ids=["gather", "scatter", "beside an integer", "beside an arange"],
 )
 def test_a_kernel_needs_no_separate_check(function, wrap):
     x, ids = jnp.zeros((2, 999, 8)), jnp.arange(2000).reshape(2, 1000) % 1000
