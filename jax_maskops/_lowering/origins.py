@@ -99,11 +99,10 @@ def counted_axis(value: ir.Value) -> int | None:
         width = ir.IntegerType(ir.RankedTensorType(value.type).element_type).width
         size = _shape(value)[producer.attributes["iota_dimension"].value]
         return axis if size == shape[axis] <= 1 << (width - 1) else None
-    numbers = producer.attributes["value"] if producer.name == "stablehlo.constant" else None
-    is_readable = isinstance(numbers, ir.DenseElementsAttr)
-    return (
-        axis if is_readable and np.array_equal(np.ravel(numbers), np.arange(shape[axis])) else None
-    )
+    if producer.name != "stablehlo.constant":
+        return None
+    numbers = np.ravel(producer.attributes["value"])
+    return axis if np.array_equal(numbers, np.arange(shape[axis])) else None
 
 
 def _entry_function(value: ir.Value) -> Any:

@@ -88,13 +88,15 @@ class Indexed(Kernel):
         axes = self.layout.indexed_axes
         if "x" not in self.operand_names or len(axes) < 2 or sharding.explicit_mesh(ctx.avals_in):
             return None
-        x = dict(self.named(ctx.avals_in))["x"]
-        for at, x_axis in enumerate(axes, len(values) - len(axes)):
-            axis = counted_axis(values[at])
-            if axis is None or ctx.avals_in[at].shape[axis] != x.shape[x_axis]:
-                continue
-            if layout := self.layout.following(x_axis, axis):
-                return dataclasses.replace(self, layout=layout), at
+        x_shape = dict(self.named(ctx.avals_in))["x"].shape
+        first, shapes = len(values) - len(axes), _shapes(ctx.avals_in[-len(axes) :])
+        space = self.layout.update_shape(x_shape, shapes)
+        for at, x_axis in enumerate(axes):
+            axis = counted_axis(values[first + at])
+            layout = None if axis is None else self.layout.following(x_axis, axis)
+            # The space changes if the index is too short or too long, or alone spans another axis.
+            if layout and layout.update_shape(x_shape, shapes[:at] + shapes[at + 1 :]) == space:
+                return dataclasses.replace(self, layout=layout), first + at
         return None
 
     def _bounds(self, x_shape: Shape) -> list[Bounds]:

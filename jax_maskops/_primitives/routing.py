@@ -122,14 +122,10 @@ def stores_indices(kernel: Indexed, site: Site) -> bool:
 
     A check or the test for bad ones reads them too, and XLA would compute them again for each.
     """
-    if (
-        kernel.name not in ("scatter", "gather")
-        or uses_kernel(kernel, site)
-        or _why_no_kernel(site)
-    ):
+    if kernel.name not in ("scatter", "gather") or _why_no_kernel(site):
         return False
     indices = [operand for name, operand in kernel.named(site.operands) if name == "indices"]
-    return _entries(kernel, indices) > FEW_INDICES
+    return _entries(kernel, indices) > FEW_INDICES and not uses_kernel(kernel, site)
 
 
 def merges_indices(scatter: Scatter, site: Site) -> bool:

@@ -31,6 +31,8 @@ SUBSCRIPTS = {
     "two": (lambda count: (count(4)[:, None], count(6), ids(8, 4, 6)), 1),
     "two, transposed": (lambda count: (count(4), count(6)[:, None], ids(8, 6, 4)), 2),
     "out of order": (lambda count: (ids(4, 8), slice(None), count(8)), 2),
+    "repeated": (lambda count: (jnp.broadcast_to(count(4), (3, 4)), ids(6, 3, 4)), 1),
+    "repeated alone": (lambda count: (jnp.broadcast_to(count(4), (3, 4)), ids(6, 4)), 2),
     "too short": (lambda count: (count(3), ids(6, 3)), 2),
     "too long": (lambda count: (count(5), ids(6, 5)), 2),
     "backwards": (lambda count: (count(4)[::-1], ids(6, 4)), 2),
