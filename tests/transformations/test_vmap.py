@@ -53,13 +53,17 @@ def test_every_subset_of_arguments_takes_the_same_kernel_calls(case):
             for axes, arrays in zip(subsets(case), stacked, strict=True)
         ]
 
+    def calls(lowered):
+        """Without CUDA's sorts, which a batch of graphs needs even if each has an ordering."""
+        return [name for name in kernels(lowered.as_text()) if name != "order"]
+
     lowered = jax.jit(all_subsets).lower(stacked)
-    single = kernels(jax.jit(function).lower(*case.arguments()).as_text())
+    single = calls(jax.jit(function).lower(*case.arguments()))
     if case.name in ("Segments-sum", "Segments-max", "Segments-select"):  # vmap drops the ordering
         single = [name.removeprefix("ordered_") for name in single if name != "sort_ids"]
     reads_shared_x_by_coordinates = case.name in ("at-mask-get", "at-mask-add", "at-move-set")
     if not reads_shared_x_by_coordinates:
-        assert single and kernels(lowered.as_text()) == single * len(stacked)
+        assert single and calls(lowered) == single * len(stacked)
     assert "while" not in lowered.as_text()
     assert_close(lowered.compile()(stacked), [one_by_one(case, some)[0] for some in problems])
 
