@@ -37,7 +37,7 @@ jobs:
       - run: >
           .venv/bin/pip install --upgrade --pre jax jaxlib
           --extra-index-url https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/
-      - run: scripts/test
+      - run: scripts/test --exhaustive
 
   wheels:
     if: startsWith(github.ref, 'refs/tags/')
