@@ -17,8 +17,7 @@ std::optional<Extremes> bad_extremes(const CheckProblem& problem, size_t operand
   const Array& values = problem.values[operand];
   std::mutex mutex;
   std::optional<Extremes> bad;
-  // Reading alone is quick, so it takes more of it to pay for another thread.
-  pool.for_ranges(values.size, ceil_div(values.item, 4), [&](int64_t begin, int64_t end) {
+  pool.for_ranges(values.size, values.item, [&](int64_t begin, int64_t end) {
     const Extremes own = loops().extremes(values.dtype, values.at(begin), end - begin);
     if (own.lowest >= problem.lows[operand] && own.highest <= problem.highs[operand]) return;
     const std::lock_guard lock(mutex);
