@@ -20,7 +20,8 @@ MOST_SEARCH_STEPS = 17  # enough for the sample of a symbolic size, which has 32
 
 def add(targets: Targets, x: Array, updates: Array) -> Array:
     """One scatter, unless a sample of the indices shows cells that get very many updates."""
-    axis, stacked = targets.layout.scattered_axes[0], targets.stacked()
+    axis = targets.layout.scattered_axes[0]
+    stacked = lax.optimization_barrier(targets.stacked())  # or XLA computes it for each branch
     size = BUSY_SAMPLES * (targets.most_duplicates // (SAMPLE_STRIDE * BUSY_SAMPLES) + 1)
     sample = lax.sort(_sample(targets, stacked, size), axis, is_stable=False)
     is_kept = sample < math.prod(targets.bounds)

@@ -110,7 +110,9 @@ class Scatter:
         in_copy = dataclasses.replace(
             self, targets=among, neutral_x=self.neutral_x or not include_self
         )
-        copy = in_copy._reduce_densely(reduce, copy, updates, include_self)
+        if reduce != "mean":  # no untouched cell is written back, so none need be kept as it was
+            copy = copy.astype(_dtypes.arithmetic(x.dtype))
+        copy = in_copy._reduce_densely(reduce, copy, updates, include_self).astype(x.dtype)
         return whole.assign(x, copy, superseded=last != targets.positions)
 
     def _reduce_densely(self, reduce: str, x: Array, updates: Array, include_self: bool) -> Array:

@@ -166,6 +166,16 @@ def test_a_long_sum_of_equal_terms(strategy, count, cells, dtype, pattern, trace
 
 
 @pytest.mark.parametrize(
+    ("strategy", "cells"), [("_by_blocks", 1000), ("_into_x_and_lanes", 10_000)]
+)
+def test_wide_rows_get_a_table_for_each_block_only_if_it_is_small(strategy, cells, traced):
+    ids = busy_ids("padding", 2**17, cells)
+    found = mo.segment_sum(np.full((2**17, 16), np.float32(0.1)), ids, cells, **PLAIN)
+    np.testing.assert_allclose(found[-1], np.sum(ids == cells - 1) * 0.1, 1e-3)
+    assert traced == {strategy: 1}
+
+
+@pytest.mark.parametrize(
     ("strategy", "side"), [("_by_blocks", 6), ("_into_one_table", 300), ("_into_x_and_lanes", 600)]
 )
 def test_long_sums_in_a_batch_with_two_indices_and_a_strided_window(strategy, side, traced):
