@@ -5,16 +5,19 @@ Looking at the operand's producer lets a kernel avoid both. Every answer is only
 when the producer is unknown, the safe answer is given.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 
 _RESHAPES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
 _KEEPS_NUMBERS = (*_RESHAPES, "stablehlo.transpose", "sdy.sharding_constraint")
 _KEEPS_AXES = ("stablehlo.convert", "sdy.sharding_constraint")
+_MOST_VISITED = 64  # values, in a search through several operands
 
 
 def producer_of(value: ir.Value) -> Any:
@@ -105,6 +108,25 @@ def counted_axis(value: ir.Value) -> int | None:
     return axis if np.array_equal(numbers, np.arange(shape[axis])) else None
 
 
+def gathered_rows(value: ir.Value) -> frozenset[int]:
+    """The slices' axes of a gather that the value is computed from, through arrays of its shape.
+
+    XLA's CPU code stores those axes last, in the gather's result and in what is computed from it.
+    """
+    shape, found = _shape(value), [value]
+    for own in itertools.islice(found, _MOST_VISITED):
+        if producer := producer_of(own):
+            if producer.name == "stablehlo.gather":
+                numbers = producer.attributes["dimension_numbers"]
+                return frozenset(stablehlo.GatherDimensionNumbers(numbers).offset_dims)
+            found += [a for a in producer.operands if _has_shape(a, shape) and a not in found]
+    return frozenset()
+
+
+def _has_shape(value: ir.Value, shape: list[int]) -> bool:
+    return isinstance(value.type, ir.RankedTensorType) and _shape(value) == shape
+
+
 def _entry_function(value: ir.Value) -> Any:
     """The program's entry point, if the value is one of its arguments."""
     if producer_of(value):
@@ -119,12 +141,16 @@ def is_argument(value: ir.Value) -> bool:
     return _entry_function(unreshaped(value)) is not None
 
 
+def is_constant(value: ir.Value) -> bool:
+    return bool(producer := producer_of(value)) and producer.name == "stablehlo.constant"
+
+
 def is_read_only(value: ir.Value) -> bool:
     """Whether the value is a constant, or an argument of the program that was not donated."""
     value = unreshaped(value)
     function = _entry_function(value)
     if function is None:
-        return bool(producer_of(value)) and producer_of(value).name == "stablehlo.constant"
+        return is_constant(value)
     if "arg_attrs" not in function.attributes:
         return True
     marks = function.attributes["arg_attrs"][ir.BlockArgument(value).arg_number]

@@ -54,6 +54,11 @@ class Operand:
         return not origins.is_read_only(self.value)
 
     @property
+    def inner_axes(self) -> frozenset[int]:
+        """Those that XLA is known to store last, whatever their place in the shape."""
+        return origins.gathered_rows(self.value)
+
+    @property
     def compact_shape(self) -> Shape:
         """The shape with 1 along its broadcast axes."""
         repeated = origins.repeated_axes(self.value)

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jax_maskops import _dtypes
 from jax_maskops._lowering import sharding
 from jax_maskops._lowering.bounds import Bounds
-from jax_maskops._lowering.origins import counted_axis
+from jax_maskops._lowering.origins import counted_axis, is_constant
 from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Attribute, Site, Typed
@@ -74,7 +74,7 @@ class Indexed(Kernel):
                 kernel = dataclasses.replace(self, own_check=tuple(own_check.items()))
             else:
                 token = pending.emit()
-        if site and routing.stores_indices(self, site):
+        if site and routing.stores_indices(self, site, has_check=not is_constant(token)):
             others[first:] = map(KnownRanges.of(ctx).stored, others[first:])
         return Kernel.lower(kernel, ctx, token, *others)
 
@@ -232,6 +232,8 @@ class Scatter(Indexed, name="scatter"):
     def native(
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array
     ) -> list[Array]:
+        if axes := routing.axes_to_move_last(self, site):
+            return self._with_last(axes, token, x, updates, *indices)
         return self._call(
             site,
             "scatter",
@@ -244,6 +246,18 @@ class Scatter(Indexed, name="scatter"):
             count_ties=self.count_ties,
             deterministic=routing.must_repeat(self, site),
         )
+
+    def _with_last(
+        self, axes: frozenset[int], token: Array, x: Array, *others: Array
+    ) -> list[Array]:
+        """The same kernel, on arrays in which the windows along these update axes come last."""
+        moved = {x_axis for x_axis, own in self.layout.windows.items() if own.axis in axes}
+        x_order = sorted(range(x.ndim), key=moved.__contains__)
+        order = sorted(range(self.layout.rank), key=axes.__contains__)
+        layout = self.layout.reordered(x_order, order)
+        kernel = dataclasses.replace(self, layout=layout, implementation="ffi")
+        results = kernel.bind(token, x.transpose(x_order), *(a.transpose(order) for a in others))
+        return [result.transpose(np.argsort(x_order)) for result in results]
 
     def plain(
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array

@@ -117,15 +117,27 @@ def splits_long_sum(scatter: Scatter, site: Site) -> bool:
     )
 
 
-def stores_indices(kernel: Indexed, site: Site) -> bool:
+def stores_indices(kernel: Indexed, site: Site, has_check: bool) -> bool:
     """Whether plain code on one CPU has its indices computed beforehand, if there are many.
 
-    A check or the test for bad ones reads them too, and XLA would compute them again for each.
+    XLA would compute them again for a check, and a gather's for its gradient and each column.
     """
     if kernel.name not in ("scatter", "gather") or _why_no_kernel(site):
         return False
+    if kernel.name == "scatter" and kernel.checked and not has_check:
+        return False  # they cannot be out of range, so it alone reads them
     indices = [operand for name, operand in kernel.named(site.operands) if name == "indices"]
     return _entries(kernel, indices) > FEW_INDICES and not uses_kernel(kernel, site)
+
+
+def axes_to_move_last(scatter: Scatter, site: Site) -> frozenset[int]:
+    """Windows that a CPU kernel takes last, since XLA would transpose the larger updates for it."""
+    _token, x, updates, *_indices = site.operands
+    if _has_cuda_kernels(site) or math.prod(updates.compact_shape) <= max(x.size, TINY_X):
+        return frozenset()
+    axes, rank = updates.inner_axes, scatter.layout.rank
+    is_last = axes == frozenset(range(rank - len(axes), rank))
+    return axes if not is_last and axes.isdisjoint(scatter.layout.scattered_axes) else frozenset()
 
 
 def merges_indices(scatter: Scatter, site: Site) -> bool:

@@ -120,6 +120,12 @@ class Layout:
         in_order = all(a < b for a, b in itertools.pairwise(followed))
         return dataclasses.replace(self, targets=targets) if in_order else None
 
+    def reordered(self, x_axes: Sequence[int], axes: Sequence[int]) -> "Layout":
+        """For x and the update space after these transposes, which keep the windows in order."""
+        targets = (self.targets[axis] for axis in x_axes)
+        moved = tuple(own and own._replace(axis=axes.index(own.axis)) for own in targets)
+        return dataclasses.replace(self, targets=moved)
+
     def batched(self, x_axis: int | None) -> "Layout":
         """With a new update axis, which x has at `x_axis` or else lacks."""
         earlier = [window.axis for axis, window in self.windows.items() if axis < (x_axis or 0)]

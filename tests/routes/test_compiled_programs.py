@@ -292,3 +292,24 @@ def test_eager_slices_at_every_offset_share_one_compilation(index, caplog):
         total[index(k)] += 1
         assert np.array_equal(read, x[index(k)]) and np.array_equal(added, expected)
     assert np.array_equal(ref[...], total)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "amax", "mean"])
+@pytest.mark.parametrize("shape", [(6, 50), (3, 50, 2), (2, 3, 50)])
+def test_updates_that_come_from_a_read_of_columns_are_not_transposed(shape, reduce):
+    axis, count = shape.index(50), 3000
+
+    def loss(x, ids, implementation=None):
+        with mo.options(implementation=implementation):
+            read = jnp.sin(mo.index_select(x, axis, ids))
+            return jnp.sum(mo.index_reduce(x, axis, ids[::-1], read, reduce) ** 2)
+
+    rng = np.random.default_rng(0)
+    x, ids = rng.normal(size=shape).astype(np.float32), rng.integers(50, size=count, dtype=np.int32)
+    calls = re.findall(r"@maskops_scatter.* : (.*) ->", jax.jit(loss).lower(x, ids).as_text())
+    assert any(
+        f"tensor<{count}x{'x'.join(map(str, np.delete(shape, axis)))}xf32>" in c for c in calls
+    )
+    step = jax.jit(jax.value_and_grad(loss), static_argnums=2)
+    for found, expected in zip(step(x, ids), step(x, ids, "xla"), strict=True):
+        np.testing.assert_allclose(found, expected, 1e-4, 1e-3)
