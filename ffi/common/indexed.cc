@@ -65,6 +65,17 @@ Indexed decode(const Call& call, size_t first_index, const Array& x, const Array
   return result;
 }
 
+bool moves_whole_rows(const Call& call, const ScatterProblem& p) {
+  const Shape shape = call.integers("shape"), axes = call.integers("axes");
+  if (p.indexed.indices.size() != 1 || axes[0] >= 0 || shape.empty()) return false;
+  const Array& ids = p.indexed.indices[0].values;
+  for (size_t axis = 1; axis < axes.size(); ++axis) {
+    if (axes[axis] != int64_t(axis) || call.integers("steps")[axis] != 1) return false;
+  }
+  return ids.size == shape[0] && ids.shape[0] == shape[0] && p.updates.has_shape(shape) &&
+         std::ranges::equal(shape.subspan(1), p.out.shape.subspan(1));
+}
+
 }  // namespace
 
 bool Indexed::varies(int axis) const {
@@ -133,19 +144,11 @@ ScatterProblem::ScatterProblem(const Call& call)
     require(reduce != Reduce::kAssign, "only amax and amin have ties");
     require(ties.dtype == DType::kU32 && ties.has_shape(out.shape), "ties must be uint32 like x");
   }
+  is_by_segments = reduce != Reduce::kAssign && moves_whole_rows(call, *this);
   if (call.has("ordering")) {
-    const Shape shape = call.integers("shape"), axes = call.integers("axes");
-    require(indexed.indices.size() == 1 && axes[0] < 0 && !call.flag("wrap") && !shape.empty() &&
-                indexed.indices[0].values.size == shape[0] &&
-                indexed.indices[0].values.shape[0] == shape[0] &&
-                std::ranges::equal(shape.subspan(1), out.shape.subspan(1)) &&
-                updates.has_shape(shape) && reduce != Reduce::kAssign,
+    require(is_by_segments && !call.flag("wrap"),
             "an ordering serves only to reduce whole rows by one vector of ids");
-    for (size_t axis = 1; axis < axes.size(); ++axis) {
-      require(axes[axis] == int64_t(axis) && call.integers("steps")[axis] == 1,
-              "an ordering serves only to reduce whole rows by one vector of ids");
-    }
-    ordering = ordering_of(call, shape[0], out.shape[0]);
+    ordering = ordering_of(call, updates.shape[0], out.shape[0]);
     require(ordering.array.shape.size() == 1, "a scatter's ordering has no batch axes");
   }
 }

@@ -56,9 +56,8 @@ struct Cells {
 // (token, x, updates, indices...) -> (out[, ties]). x is whole, or one element standing for all.
 // Attributes: `reduce`, `include_self`, `count_ties`. Updates with a bad index are dropped.
 //
-// ordered_scatter: (token, x, updates, ids, ordering), with the attribute `ordering` too. x is
-// [segments, row...], the updates are [entries, row...] and not broadcast, and the ids are
-// [entries, 1...] and do not wrap. The reduction is any but "assign".
+// ordered_scatter: (token, x, updates, ids, ordering), with the attribute `ordering` too. It is by
+// segments, and the ids do not wrap.
 struct ScatterProblem {
   explicit ScatterProblem(const Call& call);
   ScatterProblem() = default;
@@ -67,6 +66,9 @@ struct ScatterProblem {
   Array ties;  // uint32: how many operands equal the extremum, or 1 where nothing was written
   Reduce reduce = Reduce::kSum;
   bool include_self = true, count_ties = false;
+  // x is [segments, row...], the updates are [entries, row...] and not broadcast, the ids are
+  // [entries, 1...], and the reduction is any but "assign".
+  bool is_by_segments = false;
   Indexed indexed;
   Ordering ordering;
 };

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "cpu/plan.h"
 #include "cpu/sample.h"
 
 namespace maskops::cpu {
@@ -25,16 +26,15 @@ struct Order {
   bool ascends = true;
 };
 
-}  // namespace
-
-bool targets_ascend(const Indexed& indexed, Pool pool) {
-  const Walk walk(indexed, indexed.has_rows(), nullptr);
-  const int64_t entries = walk.entries();
+bool sample_ascends(const Walk& walk) {
   Order sampled;
-  for_sample(walk, 0, entries, ceil_div(entries, kSamples),
+  for_sample(walk, 0, walk.entries(), ceil_div(walk.entries(), kSamples),
              [&](int64_t, int64_t target) { sampled.append({target, target}); });
-  if (!sampled.ascends) return false;
+  return sampled.ascends;
+}
 
+bool all_ascend(const Walk& walk, Pool pool) {
+  const int64_t entries = walk.entries();
   const int64_t tasks = pool.tasks_for(entries * sizeof(int32_t));
   std::vector<Order> orders(tasks);
   std::atomic<bool> descends = false;
@@ -53,6 +53,27 @@ bool targets_ascend(const Indexed& indexed, Pool pool) {
   Order all;
   for (const Order& order : orders) all.append(order);
   return all.ascends;
+}
+
+}  // namespace
+
+TargetOrder find_order(const ScatterProblem& problem, Pool pool) {
+  const Indexed& indexed = problem.indexed;
+  const Walk walk(indexed, indexed.has_rows(), nullptr);
+  if (!sample_ascends(walk)) return {};
+  if (gains_from_starts(problem)) {
+    const IndexArray& ids = indexed.indices[0];
+    Scratch<int32_t> starts(ids.bound + 1);
+    if (find_starts({ids.values, 0}, ids.values.size, ids.bound, starts.get(), pool)) {
+      const bool is_padded = starts[ids.bound] < ids.values.size;
+      if (!is_padded || ids.wrap_by == 0) {
+        if (is_padded && indexed.saw_bad_index) *indexed.saw_bad_index = true;
+        const Numbers numbers(reinterpret_cast<const char*>(starts.get()), sizeof(int32_t));
+        return {true, SortedEntries{ids.bound, numbers}, std::move(starts)};
+      }
+    }
+  }
+  return {all_ascend(walk, pool)};
 }
 
 }  // namespace maskops::cpu

@@ -171,6 +171,7 @@ struct MessageGroup {
   const int64_t* sender_ids;  // in range, and then `ahead` more that need not be
   const char* senders;
   int64_t row, ahead;
+  bool far_rows;  // too many for the shared cache
   ByPosition weights;
   TiedRows ties;  // its receivers start at that of run 0
   const Strip* strips;
@@ -212,6 +213,7 @@ struct EdgeRows {
   const char *senders, *receivers;
   char* out;
   int64_t heads, width;
+  bool far_rows;  // too many for the shared cache
   TiedRows ties;
   int64_t tied_head_step;
 };
@@ -267,7 +269,7 @@ struct Loops {
   // how many there are.
   int64_t (*keep_within)(const Entries&, int64_t low, int64_t high, int64_t* targets,
                          int64_t* sources);
-  bool (*ascends)(const Entries&);
+  bool (*ascends)(const Entries&);  // from 0 or more
   // For ascending targets, writes the starts of Runs and returns their count. `starts` needs room
   // for kGroup more than the entries.
   int64_t (*find_runs)(const Entries&, int32_t* starts);

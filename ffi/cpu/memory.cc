@@ -1,6 +1,7 @@
 #include "cpu/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 namespace maskops::cpu {
 
@@ -11,6 +12,15 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
   const uintptr_t begin = (uintptr_t(data) + kHugePage - 1) & -kHugePage;
   const uintptr_t end = (uintptr_t(data) + bytes) & -kHugePage;
   madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // only advice: may fail
+#endif
+}
+
+bool exceeds_shared_cache([[maybe_unused]] int64_t bytes) {
+#ifdef _SC_LEVEL3_CACHE_SIZE
+  static const int64_t size = sysconf(_SC_LEVEL3_CACHE_SIZE);
+  return 2 * bytes > size;
+#else
+  return true;
 #endif
 }
 

@@ -16,6 +16,10 @@ inline void advise_huge_pages(const Array& array) {
   advise_huge_pages(array.data, array.size * array.item);
 }
 
+// Whether this many bytes are too many to stay in the cache that the cores share. It depends on the
+// machine, so it must decide nothing that changes a result.
+bool exceeds_shared_cache(int64_t bytes);
+
 // Uninitialised memory, aligned to a cache line.
 template <class T>
 class Scratch {

@@ -7,6 +7,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
+#include "cpu/prefetch.h"
 
 namespace maskops::cpu {
 namespace {
@@ -16,24 +17,34 @@ constexpr int64_t kEntriesPerCounter = 2;
 // Places that are prefetched before any is written, so that their cache misses overlap.
 constexpr int64_t kPlacedTogether = 256;
 
-// Whether the numbers ascend within [low, high], where low is not negative.
-template <class Number>
-bool ascend_within(const Number* numbers, int64_t count, int64_t low, int64_t high) {
-  using Unsigned = std::make_unsigned_t<Number>;
-  Unsigned signs = 0;
-  for (int64_t i = 1; i < count; ++i) signs |= numbers[i] | (Unsigned(numbers[i]) - numbers[i - 1]);
-  return Number(signs) >= 0 && numbers[0] >= low && numbers[count - 1] <= high;
-}
-
 Entries as_targets(const int32_t* ids, int64_t count) {
   return {nullptr, nullptr, 0, 0, count, {ids, 0, 1}};
 }
 Entries as_targets(const int64_t* ids, int64_t count) { return {ids, nullptr, 0, 0, count}; }
 
+// Whether the numbers ascend within [low, high], where low is not negative.
+template <class Number>
+bool ascend_within(const Number* numbers, int64_t count, int64_t low, int64_t high) {
+  return loops().ascends(as_targets(numbers, count)) && numbers[0] >= low &&
+         numbers[count - 1] <= high;
+}
+
+template <class Id>
+int64_t before_padding(const Id* ids, int64_t count, int64_t segments) {
+  for (; count >= kMostEntries; count -= kMostEntries) {
+    const Extremes block =
+        loops().extremes(sizeof(Id) == 4 ? DType::kS32 : DType::kS64,
+                         reinterpret_cast<const char*>(ids + count - kMostEntries), kMostEntries);
+    if (block.lowest < segments && block.highest >= 0) break;
+  }
+  while (count > 0 && uint64_t(ids[count - 1]) >= uint64_t(segments)) --count;
+  return count;
+}
+
 // Writes the starts if the ids ascend and any padding comes last, and returns whether that is so.
 template <class Id, class Position>
 bool find_starts(const Id* ids, int64_t count, int64_t segments, Position* starts, Pool pool) {
-  while (count > 0 && uint64_t(ids[count - 1]) >= uint64_t(segments)) --count;
+  count = before_padding(ids, count, segments);
   const int64_t tasks = std::min(count, pool.tasks_for(count * sizeof(Id)));
   std::vector<Id> lasts(tasks);
   for (int64_t i = 0; i < tasks; ++i) lasts[i] = ids[Pool::cut(count, tasks, i + 1) - 1];
@@ -46,6 +57,7 @@ bool find_starts(const Id* ids, int64_t count, int64_t segments, Position* start
     for (int64_t at = Pool::cut(count, tasks, task); at < end && !descends; at += kMostEntries) {
       const int64_t n = std::min(kMostEntries, end - at);
       int32_t runs[kMostEntries + kGroup];
+      prefetch_row(ids + at + n, std::min(n, end - at - n) * sizeof(Id));
       const int64_t found = loops().find_runs(as_targets(ids + at, n), runs);
       // find_runs takes a block with equal ends to be one run, so that case needs a look.
       bool ascends = found > 1 || ascend_within(ids + at, n, 0, lasts[task]);
@@ -130,6 +142,10 @@ std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t of
   const bool in_order = Numbers(ordering.array, offset)[ordering.in_order()] != 0;
   return SortedEntries{ordering.segments, starts,
                        in_order ? Numbers() : Numbers(ordering.array, offset + ordering.order())};
+}
+
+bool find_starts(Numbers ids, int64_t count, int64_t segments, int32_t* starts, Pool pool) {
+  return ids.visit([&](const auto* ids) { return find_starts(ids, count, segments, starts, pool); });
 }
 
 IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const WordArrays* carried) {

@@ -155,13 +155,24 @@ bool gains_from_order(const ScatterProblem& problem) {
          indexed.space.count() >= kLeastOrderedEntries * row_width(indexed);
 }
 
-std::optional<Plan> plan_ordered(const ScatterProblem& problem, bool in_order) {
+bool gains_from_starts(const ScatterProblem& problem) {
+  if (!problem.is_by_segments) return false;
+  const Array& ids = problem.indexed.indices[0].values;
+  const Measures measures(problem.indexed, problem.out.item, problem.out.item);
+  return (ids.dtype == DType::kS32 || ids.dtype == DType::kS64) && ids.size <= INT32_MAX &&
+         !measures.is_wide && measures.duplicates >= kLeastRunBesideTable;
+}
+
+bool gains_from_ordering(const ScatterProblem& problem, bool in_order) {
   const Indexed& indexed = problem.indexed;
   const Measures measures(indexed, problem.out.item, problem.out.item);
   // Narrow rows are quicker to stream into a table than to read out of order, or in short runs.
   const bool has_long_runs = in_order && measures.duplicates >= kLeastRunBesideTable;
-  if (!gains_from_order(problem) || !(measures.is_wide || has_long_runs)) return std::nullopt;
-  Plan plan = {Strategy::kOrdered, Tiles(indexed, 1, measures.updates)};
+  return gains_from_order(problem) && (measures.is_wide || has_long_runs);
+}
+
+Plan plan_ordered(const ScatterProblem& problem) {
+  Plan plan = {Strategy::kOrdered, Tiles(problem.indexed, 1, problem.indexed.space.count())};
   plan.copy_x = copy_x_for(problem, plan);
   return plan;
 }

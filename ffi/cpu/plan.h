@@ -2,8 +2,6 @@
 // the targets ascend. The number of threads decides only what changes no result.
 #pragma once
 
-#include <optional>
-
 #include "common/indexed.h"
 #include "cpu/loops.h"
 #include "cpu/tiles.h"
@@ -37,12 +35,18 @@ struct Plan {
 // Whether it is worth finding out if the targets ascend.
 bool gains_from_order(const ScatterProblem& problem);
 
+// Whether it is worth listing where the runs of ascending ids start, so that they are read only once.
+bool gains_from_starts(const ScatterProblem& problem);
+
 // The problem must have updates and reach some element.
 Plan plan_scatter(const ScatterProblem& problem, const ReduceLoops& loops, bool ascending,
                   int64_t threads);
 
-// For a problem that has an ordering. None if it is quicker without.
-std::optional<Plan> plan_ordered(const ScatterProblem& problem, bool in_order);
+// Whether a problem that has an ordering is quicker with it.
+bool gains_from_ordering(const ScatterProblem& problem, bool in_order);
+
+// For a problem by segments, whose starts are known.
+Plan plan_ordered(const ScatterProblem& problem);
 
 // Whether the updates are few beside the elements that they could reach.
 bool is_sparse(const Indexed& indexed);

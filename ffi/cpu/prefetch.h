@@ -1,7 +1,7 @@
 // Asks for memory ahead of its use.
 #pragma once
 
-#include "common/numbers.h"
+#include "cpu/loops.h"
 
 namespace maskops::cpu {
 
@@ -17,6 +17,13 @@ template <Cache kInto = kL2>
 MASKOPS_INLINE void prefetch_line(const void* address) {
   __builtin_prefetch(address, 0, kInto);
   asm volatile("");  // GCC deletes calls to a function that does nothing but prefetch
+}
+
+// Calls visit(prefetch). Lines that come from memory are `far`, and those in the shared cache are not.
+template <class Visit>
+MASKOPS_INLINE void prefetch_lines(bool far, Visit visit) {
+  if (far) return visit([](const void* line) MASKOPS_INLINE_LAMBDA { prefetch_line<kL2>(line); });
+  visit([](const void* line) MASKOPS_INLINE_LAMBDA { prefetch_line<kL1>(line); });
 }
 
 // The hardware follows a long row by itself once it has started.

@@ -58,7 +58,8 @@ struct Blocking {
         group_entries(std::clamp<int64_t>(kGroupBytes / (heads * acc_item), 1, kMostEntries)),
         group_runs(std::clamp<int64_t>(kGroupBytes / (row * acc_item), 1, kMostEntries)),
         most_unshared(std::clamp(graph.edges / kMostTasks, kLeastShared, kMostUnshared)),
-        ahead(std::clamp(kBytesAhead / (row * graph.senders.item), kLeastRowsAhead, kRowsAhead)) {
+        ahead(std::clamp(kBytesAhead / (row * graph.senders.item), kLeastRowsAhead, kRowsAhead)),
+        far_rows(exceeds_shared_cache(graph.sender_count * row * graph.senders.item)) {
     int64_t least = INT64_MAX;
     for (const StripLoop& candidate : std::span(loops.strips, loops.strip_count)) {
       const int64_t cost = strip_count(candidate) * (kStripCost + candidate.blocks);
@@ -100,6 +101,7 @@ struct Blocking {
   int64_t row, acc_item;
   int64_t heads;  // that have weights of their own
   int64_t group_entries, group_runs, most_unshared, ahead;
+  bool far_rows;
   StripLoop loop = {};
   std::vector<Strip> strips;
 };
@@ -292,6 +294,7 @@ class Worker {
                              .senders = p_.senders,
                              .row = blocking_.row,
                              .ahead = blocking_.ahead,
+ .far_rows = blocking_.far_rows,
                              .weights = in_order(p_.weights, factor, weights_.get()),
                              .strips = blocking_.strips.data(),
                              .strip_count = int64_t(blocking_.strips.size()),

@@ -47,11 +47,13 @@ void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool
   const Reader x(problem.x, 0, problem.x.size != out.size);
   if (indexed.space.count() == 0) return copy_all(x, out, pool);
 
-  const std::optional<SortedEntries> sorted = sorted_entries(problem.ordering);
-  const std::optional<Plan> ordered =
-      sorted ? plan_ordered(problem, sorted->in_order()) : std::nullopt;
-  const bool ascending = !ordered && gains_from_order(problem) && targets_ascend(indexed, pool);
-  const Plan plan = ordered ? *ordered : plan_scatter(problem, reducer, ascending, pool.size());
+  TargetOrder order = {.sorted = sorted_entries(problem.ordering)};
+  const std::optional<SortedEntries>& sorted = order.sorted;
+  if (!(sorted && gains_from_ordering(problem, sorted->in_order()))) {
+    order = gains_from_order(problem) ? find_order(problem, pool) : TargetOrder();
+  }
+  const Plan plan =
+      sorted ? plan_ordered(problem) : plan_scatter(problem, reducer, order.ascends, pool.size());
   if (recording) record(plan);
 
   plan.copy_x == CopyX::kFirst ? copy_all(x, out, pool) : advise_huge_pages(out);

@@ -19,14 +19,10 @@ constexpr int64_t kWindow = 32, kMostRuns = 6, kMostRunsOfNarrowRows = 2;
 constexpr int64_t kMostRegisterBytes = 512;
 
 // Whether updating the result itself beats reducing each run first. Never for a single run.
-bool is_quicker_in_place(const Entries& block, int64_t width, int64_t row_bytes) {
-  if (block.count < kWindow || target_of(block, 0) == target_of(block, block.count - 1))
-    return false;
-  if (row_bytes > kMostRegisterBytes) return true;
-  int32_t starts[kWindow + kGroup];
-  const int64_t first = (block.count - kWindow) / 2;
-  const int64_t runs = loops().find_runs(slice(block, first, first + kWindow), starts);
-  return runs > (width > 1 && row_bytes < kWideRowBytes ? kMostRunsOfNarrowRows : kMostRuns);
+bool is_quicker_in_place(int64_t entries, int64_t runs, int64_t width, int64_t row_bytes) {
+  if (entries < kWindow || runs == 1) return false;
+  const int64_t most = width > 1 && row_bytes < kWideRowBytes ? kMostRunsOfNarrowRows : kMostRuns;
+  return row_bytes > kMostRegisterBytes || runs * kWindow > most * entries;
 }
 
 // A run that may go on in the next block or stretch.
@@ -94,11 +90,11 @@ class Stretch {
   void add(const Entries& block) {
     Runs runs = block.runs;
     if (!runs.starts) {
-      if (reduces_in_place(scatter_.problem, scatter_.loops) &&
-          is_quicker_in_place(block, rows_.width, row_bytes_)) {
-        return add_in_place(block);
-      }
       runs = {starts_, loops().find_runs(block, starts_)};
+      if (reduces_in_place(scatter_.problem, scatter_.loops) &&
+          is_quicker_in_place(block.count, runs.count, rows_.width, row_bytes_)) {
+        return add_in_place(block, starts_[1], starts_[runs.count - 1]);
+      }
     }
     const int64_t last = runs.count - 1;
     add_open_run(block, 0, runs.starts[1]);
@@ -109,11 +105,8 @@ class Stretch {
   }
 
  private:
-  // For a block of several runs.
-  void add_in_place(const Entries& block) {
-    int64_t begin = 1, end = block.count - 1;
-    while (target_of(block, begin) == target_of(block, 0)) ++begin;
-    while (target_of(block, end - 1) == target_of(block, end)) --end;
+  // For a block whose first run ends at `begin`, and whose last starts at `end`.
+  void add_in_place(const Entries& block, int32_t begin, int32_t end) {
     add_open_run(block, 0, begin);
     copy_x_up_to(target_of(block, end));
     scatter_.loops.accumulate.entries(scatter_.problem.out.data, slice(block, begin, end), rows_);

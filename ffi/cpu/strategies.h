@@ -22,7 +22,7 @@ struct Scatter {
   const Plan& plan;
   const ReduceLoops& loops;
   const Reader* x;  // null unless the plan leaves it to the strategy to copy x into the result
-  const SortedEntries* sorted;  // null unless the call has an ordering
+  const SortedEntries* sorted;  // null unless the strategy is kOrdered
 };
 
 // Combines each update into the result, in order.
@@ -38,7 +38,7 @@ void scatter_runs(const Scatter& scatter, const Indexed& tile, Pool pool);
 // Sorts the updates' positions by target, and then does as scatter_runs.
 void scatter_sort(const Scatter& scatter, const Indexed& tile, Pool pool);
 
-// The same with the call's own ordering. The tile is the whole scatter.
+// The same where the start of each run is known. The tile is the whole scatter.
 void scatter_ordered(const Scatter& scatter, const Indexed& tile, Pool pool);
 
 // For rows that are overwritten many times: finds each one's last update, and reads no other.

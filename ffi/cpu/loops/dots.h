@@ -57,10 +57,12 @@ void dot_rows(const EdgeRows& given_rows, const EdgeList& given_edges) {
     const T *later_a = sender(rows.senders, i + ahead),
             *later_b = receiver(rows.receivers, i + ahead);
     const auto fetch = [=](int64_t column) MASKOPS_INLINE_LAMBDA {
-      prefetch_line<kL2>(later_a + column), prefetch_line<kL2>(later_b + column);
-      if (!kTied) return;
-      prefetch_line<kL2>(sender(rows.ties.senders, i + ahead) + column);
-      prefetch_line<kL2>(receiver(rows.ties.receivers, i + ahead) + column);
+      prefetch_lines(rows.far_rows, [=](auto prefetch) MASKOPS_INLINE_LAMBDA {
+        prefetch(later_a + column), prefetch(later_b + column);
+        if (!kTied) return;
+        prefetch(sender(rows.ties.senders, i + ahead) + column);
+        prefetch(receiver(rows.ties.receivers, i + ahead) + column);
+      });
     };
     const auto term = [=](int64_t head, int64_t column, auto lanes) MASKOPS_INLINE_LAMBDA {
       auto product = load_lanes<lanes>(a + column) * load_lanes<lanes>(b + column);

@@ -80,9 +80,10 @@ MASKOPS_INLINE auto visit_keys(const Entries& block, Visit visit) {
 
 inline bool ascends(const Entries& block) {
   return visit_keys(block, [n = block.count]<class Key>(const Key* keys) {
-    Key steps = 0;
-    for (int64_t i = 1; i < n; ++i) steps |= keys[i] - keys[i - 1];
-    return steps >= 0;
+    using Unsigned = std::make_unsigned_t<Key>;
+    Unsigned signs = keys[0];
+    for (int64_t i = 1; i < n; ++i) signs |= keys[i] | (Unsigned(keys[i]) - keys[i - 1]);
+    return Key(signs) >= 0;
   });
 }
 

@@ -39,8 +39,8 @@ void reduce_strips(const MessageGroup& given) {
   using Value = Arithmetic<T>;
   using V = Vector<Value, kLanes>;
   using Block = Total<kOp, Value, kLanes>;
-  constexpr Cache kInto = kLanes * kBlocks * sizeof(T) > 64 ? kL2 : kL1;
   const MessageGroup m = given;
+  const bool is_far = m.far_rows && kLanes * kBlocks * sizeof(T) > 64;
   const bool straddles = (uintptr_t(m.senders) | m.row * sizeof(T)) % 64 != 0;
   for (int64_t run = 0; run < m.runs.count; ++run) {
     const int64_t begin = m.runs.starts[run], end = m.runs.starts[run + 1];
@@ -56,10 +56,12 @@ void reduce_strips(const MessageGroup& given) {
       const auto node = [=](const char* nodes, int64_t id)
                             MASKOPS_INLINE_LAMBDA { return part(Tag<T>(), nodes, id, m.row); };
       const auto fetch = [=](const auto* row) MASKOPS_INLINE_LAMBDA {
-        unrolled<kBlocks>([=](int block) MASKOPS_INLINE_LAMBDA {
-          if (block * kLanes * sizeof(*row) % 64 == 0) prefetch_line<kInto>(row + column_of(block));
+        prefetch_lines(is_far, [=](auto prefetch) MASKOPS_INLINE_LAMBDA {
+          unrolled<kBlocks>([=](int block) MASKOPS_INLINE_LAMBDA {
+            if (block * kLanes * sizeof(*row) % 64 == 0) prefetch(row + column_of(block));
+          });
+          if (straddles) prefetch(row + last + kLanes - 1);
         });
-        if (straddles) prefetch_line<kInto>(row + last + kLanes - 1);
       };
       const auto weight = [=](ByPosition weights, int64_t i, int block) MASKOPS_INLINE_LAMBDA {
         if constexpr (kWeights == Weights::kPerColumn) {

@@ -41,6 +41,8 @@ MASKOPS_INLINE typename R::Acc fold(const Lanes<R, kCount>& lanes) {
 
 // A run of single elements is spread over this many accumulators.
 inline constexpr int kRunLanes = 16;
+// The processor runs too little ahead of the mispredicted end of each run to fetch the next itself.
+inline constexpr int kValuesAhead = 512;
 
 // Entry i is values[i]. Up to kRunLanes values before the first run are read, and ignored: a run
 // begins with the part that does not fill the lanes, so a short one takes no branch on its length.
@@ -59,7 +61,9 @@ template <class R>
         const Acc value = lift<R, false>(next[i]);
         lanes.set(i, i < ignored ? R::identity() : value);
       }
+      prefetch_line<kL1>(next + kValuesAhead);
       while ((next += kRunLanes) < values + end) {
+        prefetch_line<kL1>(next + kValuesAhead);
         for_block<kRunLanes>(0, [&](int64_t i, auto) MASKOPS_INLINE_LAMBDA {
           lanes.set(i, R::combine(lanes.get(i), lift<R, false>(next[i])));
         });
