@@ -15,7 +15,7 @@ template <class R>
 Combine combine_of(Tag<R>, Combine borrowed) {
   Combine own = {combine_entries<R>, nullptr, borrowed.lines};
   if constexpr (!std::is_same_v<R, Assign<typename R::Value>>) own.runs = combine_runs<R>;
-  if constexpr (!kBorrows) own.lines = combine_lines<R>;
+  if constexpr (!kBorrows && kIsTuned<R>) own.lines = combine_lines<R>;
   return own;
 }
 

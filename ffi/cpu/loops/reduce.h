@@ -7,12 +7,6 @@
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
-// Whether it gets loops for particular widths and steps, which give the same bits as the general
-// ones. The baseline gets none.
-template <class R>
-inline constexpr bool kIsTuned =
-    kLanes<float> > 0 && (kIsCommon<R> || std::is_same_v<R, Assign<typename R::Value>>);
-
 template <class R>
 void clear(char* data, int64_t n) {
   auto* acc = reinterpret_cast<typename R::Acc*>(data);
@@ -141,7 +135,7 @@ MASKOPS_INLINE void combine_rows(const LocatedRows<R> rows, TargetStep target_st
     if (rows.width == 8) return each(Step<8>(), kKept);
     if (rows.width == 16) return each(Step<16>(), kKept);
   }
-  if constexpr (kIsTuned<R> && kIsFloat<T> && !std::is_same_v<R, Prod<T>>) {
+  if constexpr (kIsTuned<R> && kIsFloat<T> && !std::is_same_v<R, Prod<T>> && !kCountsTies<R>) {
     if (rows.long_source) return each(rows.width, std::integral_constant<Cache, kOnce>());
   }
   each(rows.width, kKept);

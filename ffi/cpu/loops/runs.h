@@ -7,6 +7,14 @@
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
+// Whether it gets loops for particular widths and steps, which give the same bits as the general
+// ones. The baseline gets none.
+template <class R, class T = typename R::Value>
+inline constexpr bool kIsTuned =
+    kLanes<float> > 0 &&
+    (std::is_same_v<R, Assign<T>> ||
+     kIsCommon<R>);
+
 // kCount accumulators, laid out so that compilers keep them in vector registers.
 template <class R, int kCount, bool = kCountsTies<R>>
 struct Lanes {
@@ -172,7 +180,7 @@ bool combine_runs(char* data, const Runs& runs, const Entries& block, const RowL
     for (int64_t i = begin; i < end; ++i) staged[kRunLanes + i] = values[source_of(entries, i)];
     return reduce_element_runs<R>(out, runs, staged + kRunLanes), true;
   }
-  if constexpr (kIsCommon<R> && !std::is_same_v<R, Prod<T>>) {
+  if constexpr (kIsTuned<R> && !std::is_same_v<R, Prod<T>>) {
     if (rows.source_step != 1 || !fits_registers<R>(rows.width)) return false;
     Offsets sources;
     locate_sources(sources, entries, begin, end);
