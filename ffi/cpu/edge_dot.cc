@@ -23,7 +23,8 @@ EdgeRows rows_of(const Graph& graph, int64_t problem) {
                    .out = start(graph.edge_values, kEdgeValues),
                    .heads = graph.heads,
                    .width = graph.width,
-.far_rows = exceeds_shared_cache(graph.sender_count * graph.heads * graph.width * graph.senders.item)};
+                   .far_rows = exceeds_shared_cache(graph.sender_count * graph.heads * graph.width *
+                                                    graph.senders.item)};
   if (const Ties& ties = graph.ties) {
     const size_t edge_axis = ties.weights.shape.size() - 2;
     rows.ties = {start(ties.data, kTiedData),

@@ -98,7 +98,7 @@ struct RowLayout {
   const char* source;
   int64_t width, source_step, target_step, target_scale;
   bool far_targets = false;  // too many for the cache, so worth prefetching
-  bool long_source = false;  // it would push the targets out of the cache
+  bool long_source = false;  // too long for the shared cache
 };
 
 // A block of single elements under one int32 index array, read as it is, which spares the most
@@ -202,6 +202,13 @@ struct MessageLoops {
                        int64_t heads, int64_t edge_step, int64_t head_step, double factor);
 };
 
+// Message e is weights[e * weight_step] times the row of `senders` at sender_ids[e].
+struct NarrowMessages {
+  const float *senders, *weights;
+  const int32_t* sender_ids;
+  int64_t sender_count, width, weight_step;
+};
+
 // Edges whose ids are in range, and then kRowsAhead more whose ids need not be.
 struct EdgeList {
   const int64_t *numbers, *senders, *receivers;
@@ -291,6 +298,8 @@ struct Loops {
   void (*running_product)(DType, char* products, char* out, const Entries&, const RowLayout&,
                           bool reversed);
   MessageLoops (*messages)(MessageOp, DType);
+  // Row i of the dense `out` is the message that is entry i's source, or -0 if it has no sender.
+  void (*narrow_messages)(float* out, const NarrowMessages&, const Entries&);
   DotEdges (*edge_dot)(DType, bool tied);
   SoftmaxLoops softmax;
 };

@@ -144,8 +144,17 @@ std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t of
                        in_order ? Numbers() : Numbers(ordering.array, offset + ordering.order())};
 }
 
+bool may_ascend(Numbers ids, int64_t count) {
+  constexpr int64_t kSamples = 16;
+  for (int64_t step = count / kSamples + 1, at = step; at < count; at += step) {
+    if (uint64_t(ids[at]) < uint64_t(ids[at - step])) return false;
+  }
+  return true;
+}
+
 bool find_starts(Numbers ids, int64_t count, int64_t segments, int32_t* starts, Pool pool) {
-  return ids.visit([&](const auto* ids) { return find_starts(ids, count, segments, starts, pool); });
+  return ids.visit(
+      [&](const auto* ids) { return find_starts(ids, count, segments, starts, pool); });
 }
 
 IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const WordArrays* carried) {

@@ -51,6 +51,9 @@ struct SortedEntries {
 // The ordering at an offset in its array. None if there is none, or if its starts are not valid.
 std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t offset = 0);
 
+// Whether a small sample of the ids ascends, with negative ones last.
+bool may_ascend(Numbers ids, int64_t count);
+
 // If the ids ascend and all those out of range come last, writes where each segment starts and the
 // last one ends. Returns whether that is so.
 bool find_starts(Numbers ids, int64_t count, int64_t segments, int32_t* starts, Pool pool);

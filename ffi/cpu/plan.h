@@ -35,7 +35,8 @@ struct Plan {
 // Whether it is worth finding out if the targets ascend.
 bool gains_from_order(const ScatterProblem& problem);
 
-// Whether it is worth listing where the runs of ascending ids start, so that they are read only once.
+// Whether it is worth listing where the runs of ascending ids start, so that they are read only
+// once.
 bool gains_from_starts(const ScatterProblem& problem);
 
 // The problem must have updates and reach some element.

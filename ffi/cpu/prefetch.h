@@ -10,8 +10,7 @@ inline constexpr int64_t kCoreCacheBytes = 1 << 20;
 
 // L2 can wait for many more lines at once than L1, which is for lines that are already on their
 // way.
-// kOnce is L1 too, for lines that should then not displace others further out.
-enum Cache { kOnce = 0, kL2 = 2, kL1 = 3 };
+enum Cache { kL2 = 2, kL1 = 3 };
 
 template <Cache kInto = kL2>
 MASKOPS_INLINE void prefetch_line(const void* address) {
@@ -19,7 +18,8 @@ MASKOPS_INLINE void prefetch_line(const void* address) {
   asm volatile("");  // GCC deletes calls to a function that does nothing but prefetch
 }
 
-// Calls visit(prefetch). Lines that come from memory are `far`, and those in the shared cache are not.
+// Calls visit(prefetch). Lines that come from memory are `far`, and those in the shared cache are
+// not.
 template <class Visit>
 MASKOPS_INLINE void prefetch_lines(bool far, Visit visit) {
   if (far) return visit([](const void* line) MASKOPS_INLINE_LAMBDA { prefetch_line<kL2>(line); });

@@ -14,6 +14,7 @@
 #include "cpu/ordering.h"
 #include "cpu/plan.h"
 #include "cpu/prefetch.h"
+#include "cpu/propagate_narrow.h"
 
 namespace maskops::cpu {
 namespace {
@@ -294,7 +295,7 @@ class Worker {
                              .senders = p_.senders,
                              .row = blocking_.row,
                              .ahead = blocking_.ahead,
- .far_rows = blocking_.far_rows,
+                             .far_rows = blocking_.far_rows,
                              .weights = in_order(p_.weights, factor, weights_.get()),
                              .strips = blocking_.strips.data(),
                              .strip_count = int64_t(blocking_.strips.size()),
@@ -436,8 +437,10 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
   advise_huge_pages(tie_counts);
   const Blocking blocking(graph, op);
   const Space& batch = graph.batch;
+  const bool is_narrow_sum = op == MessageOp::kSum && !fill && has_narrow_messages(graph);
   std::optional<IdSort> shared;
-  if (!graph.ordering && batch.count() > 1 && graph.receiver_ids.size == graph.edges) {
+  if (!is_narrow_sum && !graph.ordering && batch.count() > 1 &&
+      graph.receiver_ids.size == graph.edges) {
     shared.emplace(Numbers(graph.receiver_ids, 0), graph.edges, graph.receiver_count, pool);
   }
   const int64_t bytes = (graph.edges + graph.receiver_count) * bytes_per_row(graph);
@@ -462,7 +465,14 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
     }
     const auto sorted =
         shared ? shared->entries() : sorted_entries(graph.ordering, offset(kOrdering));
-    if (!sorted) return sort_and_solve(p, {graph.receiver_ids, offset(kReceiverIds)}, pool);
+    const Numbers receiver_ids(graph.receiver_ids, offset(kReceiverIds));
+    // Rows whose edges are in order need no sort. Single elements would still fill no vector.
+    const auto streams = [&] {
+      return sorted ? sorted->in_order()
+                    : blocking.row > 1 && may_ascend(receiver_ids, graph.edges);
+    };
+    if (is_narrow_sum && !streams()) return scatter_messages(graph, i, pool);
+    if (!sorted) return sort_and_solve(p, receiver_ids, pool);
     p.sorted = *sorted;
     look_up_and_solve(p, pool);
   });

@@ -11,7 +11,7 @@ namespace {
 // A digit's counters stay in L2 up to this many bits. Fewer than the least are not worth a pass.
 constexpr int kLeastDigitBits = 4, kMostDigitBits = 17;
 // Each task has a counter for every digit, and should have this many entries for each.
-constexpr int64_t kEntriesPerCounter = 2;
+constexpr int64_t kEntriesPerCounter = 1;
 
 template <class Offset>
 struct Record {

@@ -285,8 +285,21 @@ def _edges_on_cpu(
     """Unless the messages are narrow, or most rows of a computed array go unread."""
     ids, messages = others[-1], _messages(nodes, *others)
     skips_rows = not nodes.is_argument and nodes.size > messages
-    is_narrow = messages <= max(NARROW_MESSAGE * ids.size, TINY_ELEMENTS)
-    return not (is_narrow or skips_rows)
+    is_narrow = messages <= NARROW_MESSAGE * ids.size and not _scatters_messages(
+        kernel, nodes, *others
+    )
+    return not (is_narrow or skips_rows or messages <= TINY_ELEMENTS)
+
+
+def _scatters_messages(kernel: OnEdges, nodes: Operand, weights: Operand, *others: Operand) -> bool:
+    """Whether the CPU kernel needs no sort for narrow rows, as in ffi/cpu/propagate_narrow.cc."""
+    ids = others[-1]
+    has_one_weight = math.prod(weights.compact_shape[len(ids.shape) :]) == 1
+    return (
+        kernel.name == "propagate"
+        and (nodes.dtype, ids.dtype) == (np.float32, np.int32)
+        and has_one_weight
+    )
 
 
 def _ordered_scatter_on_cpu(scatter: Scatter, site: Site, *operands: Operand) -> bool:

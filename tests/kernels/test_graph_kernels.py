@@ -60,10 +60,12 @@ def check(reduce, nodes, edges, row, weighted, spread, dtype="float32", ordered=
     rng = np.random.default_rng(2)
     ends = (
         ids(rng, edges, nodes, "even"),
-        ids(rng, edges, nodes + 1, spread.removesuffix(", padded")),
+        ids(rng, edges, nodes + 1, spread.split(",")[0]),
     )
     if spread == "sorted, padded":  # as a sampler leaves them
         ends = ends[0] % nodes, np.where(np.arange(edges) < edges - 9, ends[1].clip(0, nodes), -1)
+    if spread == "sorted, after padding":
+        ends[1][: edges // 4] = -1
     data, cotangent = (whole_numbers(rng, (n, *row), dtype) for n in (nodes, nodes + 1))
     arrays = data, whole_numbers(rng, (edges, *weighted)), cotangent
     given = map(segments, ends, (nodes, nodes + 1)) if ordered else ends
@@ -97,7 +99,38 @@ def test_segments_of_every_length(nodes, edges, row, spread, reduce, ordered):
 @pytest.mark.parametrize("reduce", ["sum", "amax"])
 @pytest.mark.parametrize("width", [1, 2, 3, 4, 7, 16, 23, 32, 40, 47, 56, 64, 80, 100, 112, 128])
 def test_rows_of_every_width(width, reduce):
-    check(reduce, 50, 700, (1, width), (1, 1), "sorted, padded")
+    check(reduce, 50, 700, (1, width), (1, 1), "sorted, padded", ordered=True)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 7, 8, 13, 16])
+@pytest.mark.parametrize(
+    ("nodes", "edges", "spread", "strategies"),
+    [
+        (50, 700, "even", ["direct"]),
+        (90_001, 70_001, "hot", ["direct"]),  # owners, whose edges do not follow each other
+        (503, 70_001, "sorted, after padding", ["runs", "tables"]),  # forwards, and backwards
+        (30_011, 9_001, "sorted, after padding", ["runs", "direct"]),
+    ],
+)
+def test_narrow_messages_are_scattered_without_a_sort(nodes, edges, spread, strategies, width):
+    with reaching(*strategies):
+        check("sum", nodes, edges, (1, width), (1, 1), spread)
+
+
+@pytest.mark.parametrize(("width", "strategies"), [(1, ["runs", "tables"]), (3, ["tables"])])
+def test_only_single_elements_are_scattered_if_their_receivers_ascend(width, strategies):
+    with reaching(*strategies):
+        check("sum", 503, 70_001, (1, width), (1, 1), "sorted, padded")
+
+
+def test_a_long_sum_of_narrow_messages_in_a_batch():
+    count, rng = 1 << 22, np.random.default_rng(0)
+    data = np.float32([0.1, 0.3])[:, None, None] * np.ones((3, 5), np.float32)
+    senders, receivers = rng.integers(2, size=(2, count), dtype=np.int32)
+    send = jax.vmap(lambda own: mo.gather_segment_sum(own, senders, receivers, 3, **OPTIONS))
+    with reaching("tables"):
+        found = np.asarray(send(data))
+    np.testing.assert_allclose(found, data * np.bincount(receivers, minlength=3)[:, None], 1e-4)
 
 
 @pytest.mark.parametrize("reduce", ["sum", "amin"])

@@ -90,14 +90,15 @@ def test_long_sums_of_rows_and_messages(implementation):
         (400_000, 300_000, 4, "float32", "direct"),
         (400_000, 100_000, 3, "complex64", "tables"),
         (200_000, 40_000, 64, "float32", "sort"),
-        (400_000, 3_000, 2, "float32", "runs"),
+        (400_000, 90_000, 2, "float32", "runs"),
+        (400_000, 3_000, 2, "float32", "ordered"),
     ],
 )
 def test_one_long_sum_among_many_short_ones(count, cells, width, dtype, strategy, place):
     """Added one by one in float32, all its terms would vanish beside the first."""
     ids = np.random.default_rng(0).integers(8, cells, count, np.int32)
     ids[slice(1, 100_001) if place == "together" else slice(1, None, 2)] = 7
-    ids = np.sort(ids) if strategy == "runs" else ids
+    ids = np.sort(ids) if strategy in ("runs", "ordered") else ids
     values = np.ones((count, width), np.float32)
     values[np.argmax(ids == 7)] = 2**24
     unit = np.asarray(1 - 1j if dtype == "complex64" else 1, dtype)

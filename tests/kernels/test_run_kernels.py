@@ -1,5 +1,7 @@
 """Sorted ids, whose runs are reduced in registers. Values are small integers, so sums are exact."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +32,7 @@ def test_row_widths_around_the_blocks_of_registers(dtype):
     rng, ids = np.random.default_rng(0), run_ids([3, 17, 0, 16, 33] * 31)
     widths = (*range(1, 10), 15, 16, 17, 32, 33, 64, 65, 127, 128, 129, 256, 257)
     data = [rng.integers(0, 7, (ids.size, width)).astype(dtype) for width in widths]
-    with jax.enable_x64(True), reaching("runs"):
+    with jax.enable_x64(True), reaching("runs", "ordered"):  # wide rows, and narrow ones
         results = same_at_every_level(
             lambda data, ids: [mo.segment_sum(d, ids, 155, **OPTIONS) for d in data], data, ids
         )
@@ -38,11 +40,12 @@ def test_row_widths_around_the_blocks_of_registers(dtype):
         assert np.array_equal(got, sums(np.zeros(got.shape), ids, updates.real)), got.shape
 
 
+@pytest.mark.parametrize("index_dtype", ["int16", "int64"])
 @pytest.mark.parametrize("dtype", ["int8", "int64", "bfloat16", "float32"])
 @pytest.mark.parametrize("row", [(), (3,), (40,)])
 @pytest.mark.parametrize(("reduce", "ufunc"), [("amax", np.maximum), ("amin", np.minimum)])
-def test_extrema_of_runs_of_every_length(dtype, row, reduce, ufunc):
-    rng, ids = np.random.default_rng(0), run_ids(LENGTHS)
+def test_extrema_of_runs_of_every_length(dtype, row, reduce, ufunc, index_dtype):
+    rng, ids = np.random.default_rng(0), run_ids(LENGTHS).astype(index_dtype)
     x, updates = (rng.integers(-99, 99, (n, *row)).astype(dtype) for n in (len(LENGTHS), ids.size))
     if "float" in dtype:
         updates[rng.integers(ids.size, size=300)] = np.nan
@@ -51,7 +54,8 @@ def test_extrema_of_runs_of_every_length(dtype, row, reduce, ufunc):
         result = mo.index_reduce(x, 0, ids, updates, reduce, **OPTIONS)
         return jnp.nan_to_num(result, nan=100)
 
-    with jax.enable_x64(True), reaching("runs"):
+    lists_starts = index_dtype == "int64" and x[0].nbytes < 64
+    with jax.enable_x64(True), reaching("ordered" if lists_starts else "runs"):
         got = same_at_every_level(run, x, ids, updates)
     wanted = x.astype(float)
     with np.errstate(invalid="ignore"):
@@ -86,7 +90,8 @@ def test_padding_and_each_kind_of_x(padding, row, index_dtype):
             mo.index_reduce(x, 0, ids, updates, "mean", include_self=False, **OPTIONS),
         )
 
-    with reaching("runs"):
+    lists_starts = index_dtype == "int32" and padding in ("none", "trailing", "all")
+    with reaching("runs", *["ordered"] * lists_starts):  # broadcast updates take runs
         copied, aliased, filled, broadcast, mean = same_at_every_level(run, x, ids, updates)
     total, count = (sums(0 * x, ids, values) for values in (updates, np.ones_like(updates)))
     assert np.array_equal(copied, x + total)
@@ -96,18 +101,28 @@ def test_padding_and_each_kind_of_x(padding, row, index_dtype):
     assert np.allclose(mean, np.where(count > 0, total / np.maximum(count, 1), x), 2e-7, 0)
 
 
-@pytest.mark.parametrize("index_dtype", ["uint16", "int32"])
-def test_one_descent_anywhere_is_found(index_dtype):
+@pytest.mark.parametrize(
+    ("index_dtype", "length", "strategy"),
+    [
+        ("uint16", 8, "runs"),
+        ("int32", 8, "runs"),
+        ("int32", 20, "ordered"),
+        ("int32", 4096, "ordered"),
+    ],
+)
+def test_one_descent_anywhere_is_found(index_dtype, length, strategy):
     count = 1 << 18
-    ids, ones = (np.arange(count) // 8 + 1).astype(index_dtype), np.ones(count, np.float32)
-    add = jax.jit(lambda ids: mo.segment_sum(ones, ids, 40_000, **OPTIONS))
-    with reaching("runs"):
+    ids, cells = (np.arange(count) // length + 1).astype(index_dtype), count // length + 9
+    add = functools.partial(
+        mo.segment_sum, np.ones(count, np.float32), num_segments=cells, **OPTIONS
+    )
+    with reaching(strategy):
         add(ids).block_until_ready()
     for place in (1, 63, 64, 511, 512, 513, 1 << 14, 1 << 16, 1 << 17, count - 1):
         spoilt = ids.copy()
         spoilt[place] = ids[place - 1] - 1
         with reaching("tables"):
-            assert np.array_equal(add(spoilt), np.bincount(spoilt, minlength=40_000)), place
+            assert np.array_equal(add(spoilt), np.bincount(spoilt, minlength=cells)), place
 
 
 def test_a_descent_across_padding_is_found():
@@ -124,3 +139,21 @@ def test_the_order_is_that_of_the_wrapped_indices(first, strategy):
     with reaching(strategy):
         got = np.asarray(mo.at(np.zeros(300, np.int32))[ids].add(ids, **OPTIONS))
     assert np.array_equal(got, np.bincount(ids % 300, ids))
+
+
+@pytest.mark.parametrize("last", [-1, -300])
+def test_negative_ids_at_the_end_are_no_padding_where_they_wrap(last):
+    ids = np.r_[np.arange(6_000) // 20, [last] * 600].astype(np.int32)
+    with reaching("runs" if last == -1 else "direct"):
+        got = np.asarray(mo.at(np.zeros(300, np.int32))[ids].add(ids, **OPTIONS))
+    assert np.array_equal(got, np.bincount(ids % 300, ids))
+
+
+@pytest.mark.parametrize("bad", [-1, 300])
+def test_padding_after_long_runs_fails_the_check(bad):
+    ids = np.arange(6_000, dtype=np.int32) // 20
+    add = jax.jit(lambda ids: mo.segment_sum(ids, ids, 300))
+    with reaching("ordered"):
+        assert np.array_equal(add(ids), np.bincount(ids, ids))
+        with pytest.raises(Exception, match=f" {bad} .*out of range"):
+            add(np.r_[ids[:-1], bad].astype(np.int32)).block_until_ready()

@@ -29,6 +29,8 @@ def work(values, ids):
         mo.segment_sum(rows, hot, 9_000),
         mo.segment_sum(values, jax.numpy.where(mask, ids, 7), 7_000_000),
         mo.segment_sum(values, jax.numpy.sort(ids % 100), 100),
+        mo.segment_sum(values, jax.numpy.sort(ids % 50_000), 50_000),
+        mo.gather_segment_sum(rows[:, :5], ids % 50, ids % 9_000, 9_000, weights=values),
         mo.segment_mean(values.reshape(-1, 4), ids[:100_000] % 90_000, 90_000),
         mo.segment_max(values, ids % 20_000, 3_000_000),
         mo.index_copy(rows[:500, :4], 0, ids[:100_000] % 500, values.reshape(-1, 4)),

@@ -203,6 +203,7 @@ void run() {
   }
   indexed(ffi::F32, 140000, 1200000, 1, true, Spread::kHot);
   indexed(ffi::F32, 40000, 9000, 5, true, Spread::kSorted);
+  indexed(ffi::F32, 140000, 900, 1, true, Spread::kSorted);
   indexed(ffi::F32, 1100, 700, 200, false, Spread::kUniform);
   indexed(ffi::F32, 70000, 1000, 2, true, Spread::kUniform);
   indexed(ffi::F32, 60000, 70000, 5, true, Spread::kHot);
@@ -210,6 +211,8 @@ void run() {
   graph(ffi::F32, 9000, 400, 2, 37, Spread::kPadded);
   graph(ffi::F32, 30000, 4000, 17, 1, Spread::kHot);
   graph(ffi::F32, 9000, 5000, 8, 8, Spread::kUniform);
+  graph(ffi::F32, 70000, 40000, 1, 13, Spread::kHot);
+  graph(ffi::F32, 9000, 90, 1, 1, Spread::kSorted);
   graph(ffi::F16, 9000, 300, 1, 6, Spread::kHot);
   require_every_kind_of_plan(take_plans());
 }

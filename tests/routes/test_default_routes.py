@@ -56,7 +56,13 @@ ROUTES = {
     "rows of a computed x": (lambda x, m: mo.at(x * 2)[m].get(2048), ROWS, [], ["compress"]),
     "messages": (lambda x, i: mo.gather_segment_sum(x, i, i, 9), IDS, ["propagate"], ["propagate"]),
     "narrow messages": (
-        lambda x, i: mo.gather_segment_sum(x[:, :3], i, i, 9),
+        lambda x, i: mo.gather_segment_sum(x[:512, :3], i, i, 9),
+        IDS,
+        ["propagate"],
+        ["propagate"],
+    ),
+    "narrow messages in half precision": (
+        lambda x, i: mo.gather_segment_sum(x[:512, :3].astype("bfloat16"), i, i, 9),
         IDS,
         ["scatter"],
         ["scatter"],

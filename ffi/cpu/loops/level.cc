@@ -17,6 +17,7 @@ void running_product(DType dtype, char* products, char* result, const Entries& e
                      const RowLayout& rows, bool reversed);
 // In level_graph.cc.
 MessageLoops message_loops(MessageOp op, DType dtype);
+void narrow_messages(float* out, const NarrowMessages& messages, const Entries& entries);
 DotEdges edge_dot_loop(DType dtype, bool tied);
 
 extern const Loops kLoops = {
@@ -35,6 +36,7 @@ extern const Loops kLoops = {
     .keep_tied_rows = keep_tied_rows,
     .running_product = running_product,
     .messages = message_loops,
+    .narrow_messages = narrow_messages,
     .edge_dot = edge_dot_loop,
     .softmax = {unshifted_exponentials,
                 exponentials,

@@ -17,6 +17,10 @@ MessageLoops message_loops(MessageOp op, DType dtype) {
   });
 }
 
+void narrow_messages(float* out, const NarrowMessages& messages, const Entries& entries) {
+  write_narrow_messages(out, messages, entries);
+}
+
 DotEdges edge_dot_loop(DType dtype, bool tied) {
   return visit_inexact(dtype, [tied]<class T>(Tag<T>) -> DotEdges {
     if constexpr (std::is_floating_point_v<T>) {

@@ -2,6 +2,7 @@
 // of a strip changes no bit.
 #pragma once
 
+#include "cpu/loops/index.h"
 #include "cpu/loops/rows.h"
 #include "cpu/loops/vectors.h"
 
@@ -171,6 +172,44 @@ void copy_weights(char* copy, const char* data, const int64_t* edges, int64_t co
     fetch(i + kAhead);
     const Value* own = weights + edges[i] * edge_step;
     for (int64_t head = 0; head < heads; ++head) out[head] = scaled(own[head_step ? head : 0]);
+  }
+}
+
+MASKOPS_INLINE void write_narrow_messages(float* __restrict out, const NarrowMessages m,
+                                          const Entries entries) {
+  const int64_t count = entries.count, width = m.width;
+  alignas(64) int32_t listed_ids[kMostEntries];
+  alignas(64) float listed_weights[kMostEntries];
+  const int32_t* ids = m.sender_ids + entries.first_source;
+  const float* weights = m.weights + entries.first_source * m.weight_step;
+  int64_t step = m.weight_step;
+  if (entries.sources) {
+    for (int64_t i = 0; i < count; ++i) {
+      listed_ids[i] = m.sender_ids[entries.sources[i]];
+      listed_weights[i] = m.weights[entries.sources[i] * step];
+    }
+    ids = listed_ids, weights = listed_weights, step = 1;
+  }
+  if (!are_below(ids, count, m.sender_count)) {
+    for (int64_t i = 0; i < count; ++i) {
+      const bool kept = uint64_t(int64_t{ids[i]}) < uint64_t(m.sender_count);
+      for (int64_t w = 0; w < width; ++w) {
+        *out++ = kept ? weights[i * step] * m.senders[ids[i] * width + w] : -0.f;
+      }
+    }
+  } else if (width == 1) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) out[i] = weights[i * step] * m.senders[ids[i]];
+  } else {
+    for_rows<float, true>(
+        count, width, m.sender_count * width * int64_t{sizeof(float)} > kCoreCacheBytes / 4,
+        [=](int64_t i, auto prefetch) {
+          prefetch(m.senders + ids[i] * width, width * sizeof(float));
+        },
+        [=](int64_t i) {
+          return [to = out + i * width, row = m.senders + ids[i] * width,
+                  weight = weights[i * step]](int64_t w, auto) { to[w] = weight * row[w]; };
+        });
   }
 }
 

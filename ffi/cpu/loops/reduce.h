@@ -108,7 +108,7 @@ MASKOPS_INLINE void combine_rows(const LocatedRows<R> rows, TargetStep target_st
                                  SourceStep source_step) {
   using T = typename R::Value;
   const int64_t row_bytes = rows.width * sizeof(*rows.cells), ahead = rows_ahead(row_bytes);
-  const auto each = [=](auto width, auto source_cache) MASKOPS_INLINE_LAMBDA {
+  const auto each = [=](auto width) MASKOPS_INLINE_LAMBDA {
     for (int64_t i = 0; i < rows.count; ++i) {
       const auto combine = [=, acc = rows.cells + rows.targets[i],
                             row = rows.values + rows.sources[i]](int64_t w,
@@ -118,8 +118,10 @@ MASKOPS_INLINE void combine_rows(const LocatedRows<R> rows, TargetStep target_st
       const auto fetch = [=](int64_t w, auto count) MASKOPS_INLINE_LAMBDA {
         if (width < kFullBlock<T> && !rows.fetches) return;
         prefetch_block<count>(rows.cells + rows.targets[i + ahead] + w * target_step, target_step);
-        if (source_step != 0)
-          prefetch_block<count, source_cache>(rows.values + rows.sources[i + ahead] + w);
+        if (source_step == 0) return;
+        const T* later = rows.values + rows.sources[i + ahead] + w;
+        count > 1 && rows.long_source ? prefetch_block<count, kL2>(later)
+                                      : prefetch_block<count>(later);
       };
       for_columns<T>(width, combine, fetch);
     }
@@ -127,18 +129,33 @@ MASKOPS_INLINE void combine_rows(const LocatedRows<R> rows, TargetStep target_st
   for (int64_t i = 0; i < ahead && rows.fetches; ++i)
     prefetch_row<kL1>(rows.cells + rows.targets[i], row_bytes);
   // The narrowest rows cannot afford the branches between blocks.
-  constexpr std::integral_constant<Cache, kL1> kKept;
   if constexpr (kIsTuned<R>) {
-    if (rows.width == 2) return each(Step<2>(), kKept);
-    if (rows.width == 3) return each(Step<3>(), kKept);
-    if (rows.width == 4) return each(Step<4>(), kKept);
-    if (rows.width == 8) return each(Step<8>(), kKept);
-    if (rows.width == 16) return each(Step<16>(), kKept);
+    if (rows.width == 2) return each(Step<2>());
+    if (rows.width == 3) return each(Step<3>());
+    if (rows.width == 4) return each(Step<4>());
+    if (rows.width == 8) return each(Step<8>());
+    if (rows.width == 16) return each(Step<16>());
   }
-  if constexpr (kIsTuned<R> && kIsFloat<T> && !std::is_same_v<R, Prod<T>> && !kCountsTies<R>) {
-    if (rows.long_source) return each(rows.width, std::integral_constant<Cache, kOnce>());
+  each(rows.width);
+}
+
+// For dense rows that two blocks of kCount columns more than cover. Both are read before either is
+// written, so the columns that they share get the same result twice.
+template <class R, int kCount>
+MASKOPS_INLINE void combine_overlapping(const LocatedRows<R> rows) {
+  const int64_t last = rows.width - kCount;
+  for (int64_t i = 0; i < rows.count; ++i) {
+    const auto* later = rows.cells + rows.targets[i + kRowsAhead];
+    prefetch_narrow_row(later, rows.width * sizeof(*later));
+    prefetch_line<kL1>(rows.values + rows.sources[i + kRowsAhead]);
+    auto* acc = rows.cells + rows.targets[i];
+    const auto* row = rows.values + rows.sources[i];
+    typename R::Acc tail[kCount];
+    const auto combined = [=](int64_t w) { return R::combine(acc[w], R::lift(row[w])); };
+    for_block<kCount>(0, [&](int64_t w, auto) { tail[w] = combined(last + w); });
+    for_block<kCount>(0, [&](int64_t w, auto) { acc[w] = combined(w); });
+    for_block<kCount>(0, [&](int64_t w, auto) { acc[last + w] = tail[w]; });
   }
-  each(rows.width, kKept);
 }
 
 template <class R>
@@ -162,8 +179,13 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
   const bool fetches = rows.far_targets || entries.sources;
   const LocatedRows<R> located = {cells,         values,     targets, sources,
                                   entries.count, rows.width, fetches, rows.long_source};
-  if (rows.target_step == 1 && rows.source_step == 1)
+  if (rows.target_step == 1 && rows.source_step == 1) {
+    if constexpr (kIsTuned<R> && sizeof(T) == 4 && sizeof(Acc) == 4) {
+      if (rows.width > 4 && rows.width < 8) return combine_overlapping<R, 4>(located);
+      if (rows.width > 8 && rows.width < 16) return combine_overlapping<R, 8>(located);
+    }
     return combine_rows(located, Step<1>(), Step<1>());
+  }
   // Only overwrites are common enough, broadcast or strided, for code of their own.
   if constexpr (std::is_same_v<R, Assign<T>>) {
     if (rows.target_step == 1 && rows.source_step == 0)

@@ -85,8 +85,9 @@ MASKOPS_INLINE typename R::Acc lift(typename R::Value value) {
 // Rarer types get fewer loops of their own, which spares build time.
 template <class R, class T = typename R::Value>
 inline constexpr bool kIsCommon =
-    kIsFloat<T> || (std::is_integral_v<T> && sizeof(T) >= 4 && sizeof(typename R::Acc) <= 8 &&
-                    (std::is_signed_v<T> || std::is_same_v<R, Sum<T>> || std::is_same_v<R, Prod<uint32_t>>));
+    kIsFloat<T> ||
+    (std::is_integral_v<T> && sizeof(T) >= 4 && sizeof(typename R::Acc) <= 8 &&
+     (std::is_signed_v<T> || std::is_same_v<R, Sum<T>> || std::is_same_v<R, Prod<uint32_t>>));
 
 // A step or a width that the compiler knows.
 template <int64_t kStep>

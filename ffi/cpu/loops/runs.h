@@ -11,9 +11,7 @@ namespace maskops::cpu::MASKOPS_LEVEL {
 // ones. The baseline gets none.
 template <class R, class T = typename R::Value>
 inline constexpr bool kIsTuned =
-    kLanes<float> > 0 &&
-    (std::is_same_v<R, Assign<T>> ||
-     kIsCommon<R>);
+    kLanes<float> > 0 && (std::is_same_v<R, Assign<T>> || kIsCommon<R>);
 
 // kCount accumulators, laid out so that compilers keep them in vector registers.
 template <class R, int kCount, bool = kCountsTies<R>>
@@ -94,6 +92,7 @@ struct RowRuns {
   int64_t width;
   const typename R::Value* values;
   const int64_t* sources;
+  bool far;  // they come from memory, in no order
 };
 
 // For rows that kBlocks blocks of kCount columns cover. Where they more than cover it, the last
@@ -120,11 +119,13 @@ MASKOPS_INLINE void reduce_in_registers(typename R::Acc* __restrict out, const R
                   MASKOPS_INLINE_LAMBDA { acc.set(i, R::identity()); });
     for (int64_t entry = rows.runs.starts[run]; entry < rows.runs.starts[run + 1]; ++entry) {
       const auto* later = rows.row(entry + ahead);
-      for_blocks([=](int, int64_t first) MASKOPS_INLINE_LAMBDA {
-        if (kCount * sizeof(*later) == 64 || first % (64 / sizeof(*later)) == 0)
-          prefetch_line<kL1>(later + first);
+      prefetch_lines(kBlocks > 2 && rows.far, [=](auto prefetch) MASKOPS_INLINE_LAMBDA {
+        for_blocks([=](int, int64_t first) MASKOPS_INLINE_LAMBDA {
+          if (kCount * sizeof(*later) == 64 || first % (64 / sizeof(*later)) == 0)
+            prefetch(later + first);
+        });
+        prefetch(later + rows.width - 1);
       });
-      prefetch_line<kL1>(later + rows.width - 1);
       for_lanes([row = rows.row(entry)](auto& acc, int64_t i, int64_t column, auto few)
                     MASKOPS_INLINE_LAMBDA {
                       acc.set(i, R::combine(acc.get(i), lift<R, few>(row[column])));
@@ -184,7 +185,8 @@ bool combine_runs(char* data, const Runs& runs, const Entries& block, const RowL
     if (rows.source_step != 1 || !fits_registers<R>(rows.width)) return false;
     Offsets sources;
     locate_sources(sources, entries, begin, end);
-    reduce_row_runs<R>(out, {runs, rows.width, values, sources});
+    reduce_row_runs<R>(out,
+                       {runs, rows.width, values, sources, rows.long_source && entries.sources});
     return true;
   }
   return false;
