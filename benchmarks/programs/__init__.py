@@ -1,6 +1,15 @@
 """Whole programs, each written once over a set of operations: ours, or hand-written jnp."""
 
-from benchmarks.programs import fragments, graphs, language, retrieval, simulation, vision
+from benchmarks.programs import fragments, graphs, language, retrieval, science, simulation, vision
 from benchmarks.programs.ops import PROGRAMS
 
-__all__ = ["PROGRAMS", "fragments", "graphs", "language", "retrieval", "simulation", "vision"]
+__all__ = [
+    "PROGRAMS",
+    "fragments",
+    "graphs",
+    "language",
+    "retrieval",
+    "science",
+    "simulation",
+    "vision",
+]

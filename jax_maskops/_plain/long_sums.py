@@ -19,7 +19,8 @@ LONG_SUM = 1 << 16
 EXACT_COUNT = 1 << 24  # float32 holds every integer up to here
 SHORT_BLOCK = _cpu.most_roundings  # terms; even equal ones then sum within 1e-4
 UPDATES_PER_PARTIAL_SUM = 4  # with fewer, the blocks' tables would cost as much as the scatter
-WIDE_UPDATES_PER_PARTIAL_SUM = 32  # beside wide rows, a sample of the indices costs next to nothing
+# Beside rows of this many elements a sample of the indices costs little, so tables must cost less.
+WIDE_ROW, WIDE_UPDATES_PER_PARTIAL_SUM = 4, 32
 
 
 def add(targets: Targets, x: Array, updates: Array, devices: int) -> Array:
@@ -52,7 +53,7 @@ def _cheap_blocks(targets: Targets, longest: int, devices: int) -> Blocks | None
         inner *= shape[axis]
     length = even_divisor(shape[axis], longest // inner, devices)
     partial_sums = targets.most_duplicates // (length * inner) * math.prod(targets.x_shape)
-    is_wide = math.prod(shape) >= busy_cells.NARROW_ROW * math.prod(targets.index_shape)
+    is_wide = math.prod(shape) >= WIDE_ROW * math.prod(targets.index_shape)
     least = (
         WIDE_UPDATES_PER_PARTIAL_SUM if is_wide and longest == LONG_SUM else UPDATES_PER_PARTIAL_SUM
     )

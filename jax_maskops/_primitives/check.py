@@ -22,15 +22,15 @@ from jax_maskops._lowering.backends import BACKENDS
 from jax_maskops._lowering.place import Place, current_place, is_read_by
 from jax_maskops._lowering.sharding import Aval, Axes
 from jax_maskops._lowering.site import Site
-from jax_maskops._primitives import statuses
+from jax_maskops._primitives import routing, statuses
 from jax_maskops._primitives.kernel import (
     Batch,
     ByName,
     Context,
     Kernel,
     Result,
+    cpu_site,
     one_token,
-    single_cpu_site,
 )
 from jax_maskops._primitives.pending import PendingCheck
 from jax_maskops._primitives.statuses import Range
@@ -145,8 +145,11 @@ class Check(Kernel, name="check"):
         sizes = [size for aval in ctx.avals_in for size in aval.shape]
         if not all(isinstance(n, int) for n in (*sizes, *(n for r in self.ranges for n in r[:2]))):
             return placed.lower(ctx, *values)
-        pending = PendingCheck(placed, ctx, values)
-        if single_cpu_site(ctx, values) and is_read_by(ctx, _SELF_CHECKING):
+        site = cpu_site(ctx, values)
+        pending = PendingCheck(
+            placed, ctx, values, stores=bool(site and routing.stores_checked(site))
+        )
+        if site and site.mesh is None and is_read_by(ctx, _SELF_CHECKING):
             return [pending.defer()]
         return [pending.emit()]
 

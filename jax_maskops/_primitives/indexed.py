@@ -34,8 +34,8 @@ from jax_maskops._primitives.kernel import (
     broadcast,
     constant,
     constant_like,
+    cpu_site,
     one_token,
-    single_cpu_site,
 )
 from jax_maskops._primitives.pending import PendingCheck
 from jax_maskops._shapes.layout import Layout, Shape, index_bounds
@@ -63,11 +63,11 @@ class Indexed(Kernel):
             ctx = ctx.replace(avals_in=[*ctx.avals_in[:gone], *ctx.avals_in[gone + 1 :]])
             return kernel.lower(ctx, *values[:gone], *values[gone + 1 :])
         kernel, (token, *others) = self, values
-        site = single_cpu_site(ctx, values)
+        site = cpu_site(ctx, values)
         first = len(others) - len(self.layout.indexed_axes)
         if pending := PendingCheck.take(ctx, token):
             own_check = None
-            if site and routing.can_check_itself(self, site):
+            if site and site.mesh is None and routing.can_check_itself(self, site):
                 bounds = self._bounds(dict(self.named(site.operands))["x"].shape)
                 own_check = pending.leave_to_kernel(site, others[first:], bounds)
             if own_check:

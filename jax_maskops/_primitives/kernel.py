@@ -354,12 +354,12 @@ def _site(platform: str, ctx: Context, values: Sequence[ir.Value]) -> Site:
     return Site(platform, operands, ctx.avals_out, mesh, manual_axes)
 
 
-def single_cpu_site(ctx: Context, values: Sequence[ir.Value]) -> Site | None:
-    """The site, if the program is for one CPU device and nothing else."""
-    if tuple(ctx.platforms or ctx.module_context.platforms) != ("cpu",):
-        return None
-    site = _site("cpu", ctx, values)
-    return None if site.mesh is not None or sharding.explicit_mesh(ctx.avals_in) else site
+def cpu_site(ctx: Context, values: Sequence[ir.Value]) -> Site | None:
+    """The site, if the program is for the CPU alone and no operand has Explicit axes."""
+    is_cpu = tuple(ctx.platforms or ctx.module_context.platforms) == ("cpu",)
+    return (
+        _site("cpu", ctx, values) if is_cpu and not sharding.explicit_mesh(ctx.avals_in) else None
+    )
 
 
 def _lower(ctx: Context, *values: ir.Value, kernel: Kernel) -> Sequence[ir.Value]:

@@ -18,7 +18,9 @@ from jax_maskops._primitives.statuses import Range
 
 
 class PendingCheck:
-    def __init__(self, check: Any, ctx: Any, values: Sequence[ir.Value]):
+    def __init__(self, check: Any, ctx: Any, values: Sequence[ir.Value], stores: bool):
+        """With `stores`, it reads the same copy of its values as the code that they index."""
+        self._stores = stores
         self._check, self._ctx, self._values = check, ctx, values
         self._bounds = [(limits.low, limits.high) for limits in check.ranges]
         self._known = KnownRanges.of(ctx)
@@ -41,7 +43,8 @@ class PendingCheck:
             return true_token() if token is None else token
         rest = dataclasses.replace(self._check, ranges=tuple(self._check.ranges[k] for k in needed))
         ctx = self._ctx.replace(avals_in=[self._ctx.avals_in[at] for at in needed])
-        (token,) = rest.lower(ctx, *(self._values[at] for at in needed))
+        values = [self._values[at] for at in needed]
+        (token,) = rest.lower(ctx, *(map(self._known.stored, values) if self._stores else values))
         self._note(needed, token)
         return token
 

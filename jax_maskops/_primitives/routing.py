@@ -118,7 +118,7 @@ def splits_long_sum(scatter: Scatter, site: Site) -> bool:
 
 
 def stores_indices(kernel: Indexed, site: Site, has_check: bool) -> bool:
-    """Whether plain code on one CPU has its indices computed beforehand, if there are many.
+    """Whether plain code on the CPU has its indices computed beforehand, if there are many.
 
     XLA would compute them again for a check, and a gather's for its gradient and each column.
     """
@@ -128,6 +128,11 @@ def stores_indices(kernel: Indexed, site: Site, has_check: bool) -> bool:
         return False  # they cannot be out of range, so it alone reads them
     indices = [operand for name, operand in kernel.named(site.operands) if name == "indices"]
     return _entries(kernel, indices) > FEW_INDICES and not uses_kernel(kernel, site)
+
+
+def stores_checked(site: Site) -> bool:
+    """Whether a check on the CPU reads indices that `stores_indices` has computed beforehand."""
+    return not _why_no_kernel(site) and max(operand.size for operand in site.operands) > FEW_INDICES
 
 
 def axes_to_move_last(scatter: Scatter, site: Site) -> frozenset[int]:

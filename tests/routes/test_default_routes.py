@@ -169,3 +169,17 @@ def test_rows_added_under_a_mask_of_two_axes_in_a_batch(mode):
     inputs = x, masks.reshape(3, 4, 5), rows
     assert "scatter" in kernels(add.lower(*inputs).as_text())
     assert np.array_equal(add(*inputs), expected.reshape(x.shape))
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_check_and_a_mean_share_one_computation_of_many_indices(devices):
+    mesh = jax.make_mesh((devices,), ("data",), (jax.sharding.AxisType.Auto,))
+    at = jax.ShapeDtypeStruct(
+        (512, 256), np.float32, sharding=jax.NamedSharding(mesh, jax.P("data"))
+    )
+
+    def mean(at):
+        ids = jnp.floor(at).astype(int).ravel()
+        return mo.segment_mean(at.ravel(), ids, 100, implementation="xla")
+
+    assert jax.jit(mean).lower(at).compile().as_text().count(" floor(") == 1
