@@ -140,5 +140,5 @@ def assimilation(rng: Rng, side: int = 768) -> Problem:
         return jax.grad(misfit)(field)
 
     return written_over_ops(
-        gradient, data.values(rng, (side, side)), mask, data.values(rng, (count,)), split=[0, 1]
+        gradient, data.values(rng, (side, side)), mask, data.values(rng, (count,))
     )

@@ -139,6 +139,30 @@ MASKOPS_INLINE void combine_rows(const LocatedRows<R> rows, TargetStep target_st
   each(rows.width);
 }
 
+// For dense rows that follow each other in the source, and that raw indices number. They take no
+// longer to combine than to locate.
+template <class R, int kWidth>
+void combine_tiny_rows(typename R::Acc* cells, const int32_t* indices,
+                       const typename R::Value* values, int64_t count, bool far) {
+  const auto combine = [=](int64_t i) MASKOPS_INLINE_LAMBDA {
+    for_columns<typename R::Value>(
+        Step<kWidth>(), [acc = cells + int64_t{indices[i]} * kWidth, row = values + i * kWidth](
+                            int64_t w, auto) { acc[w] = R::combine(acc[w], R::lift(row[w])); });
+  };
+  constexpr int64_t kTogether = 4;  // rows that fill at most a cache line
+  int64_t i = 0;
+  for (; i + kTogether <= count; i += kTogether) {
+    prefetch_line<kL1>(values + (i + kElementsAhead) * kWidth);
+    const bool fetches = far && i + kRowsAhead + kTogether <= count;
+#pragma GCC unroll 4
+    for (int64_t k = i; k < i + kTogether; ++k) {
+      if (fetches) prefetch_line<kL1>(cells + int64_t{indices[k + kRowsAhead]} * kWidth);
+      combine(k);
+    }
+  }
+  for (; i < count; ++i) combine(i);
+}
+
 // For dense rows that two blocks of kCount columns more than cover. Both are read before either is
 // written, so the columns that they share get the same result twice.
 template <class R, int kCount>
@@ -173,6 +197,20 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
     return combine_reversed(combine_entries<R>, sizeof(T), data, block, layout);
   }
 
+  constexpr bool kHasWords = kIsTuned<R> && sizeof(T) == 4 && sizeof(Acc) == 4;
+  if constexpr (kHasWords) {
+    const RawIndices raw = entries.raw;
+    if (rows.width <= 4 && !entries.targets && !entries.sources && rows.target_step == 1 &&
+        rows.source_step == 1 && entries.source_step == rows.width &&
+        raw.stride * rows.target_scale == rows.width) {
+      const auto each = rows.width == 2   ? combine_tiny_rows<R, 2>
+                        : rows.width == 3 ? combine_tiny_rows<R, 3>
+                                          : combine_tiny_rows<R, 4>;
+      return each(cells + raw.first * rows.target_scale, raw.indices, values + entries.first_source,
+                  entries.count, rows.far_targets);
+    }
+  }
+
   Offsets targets, sources;
   locate_targets(targets, entries, rows.target_scale);
   locate_sources(sources, entries, 0, entries.count);
@@ -180,7 +218,7 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
   const LocatedRows<R> located = {cells,         values,     targets, sources,
                                   entries.count, rows.width, fetches, rows.long_source};
   if (rows.target_step == 1 && rows.source_step == 1) {
-    if constexpr (kIsTuned<R> && sizeof(T) == 4 && sizeof(Acc) == 4) {
+    if constexpr (kHasWords) {
       if (rows.width > 4 && rows.width < 8) return combine_overlapping<R, 4>(located);
       if (rows.width > 8 && rows.width < 16) return combine_overlapping<R, 8>(located);
     }
