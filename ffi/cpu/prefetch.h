@@ -8,8 +8,7 @@ namespace maskops::cpu {
 // What a core's L2 can be expected to hold.
 inline constexpr int64_t kCoreCacheBytes = 1 << 20;
 
-// L2 can wait for many more lines at once than L1, which is for lines that are already on their
-// way.
+// L2 can wait for more lines at once than L1, which pays for those that come from memory.
 enum Cache { kL2 = 2, kL1 = 3 };
 
 template <Cache kInto = kL2>

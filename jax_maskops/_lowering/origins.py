@@ -115,7 +115,7 @@ def gathered_rows(value: ir.Value) -> frozenset[int]:
     """
     shape, found = _shape(value), [value]
     for own in itertools.islice(found, _MOST_VISITED):
-        if producer := producer_of(own):
+        if (producer := producer_of(own)) and producer.name != "stablehlo.transpose":
             if producer.name == "stablehlo.gather":
                 numbers = producer.attributes["dimension_numbers"]
                 return frozenset(stablehlo.GatherDimensionNumbers(numbers).offset_dims)

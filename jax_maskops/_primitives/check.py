@@ -146,9 +146,8 @@ class Check(Kernel, name="check"):
         if not all(isinstance(n, int) for n in (*sizes, *(n for r in self.ranges for n in r[:2]))):
             return placed.lower(ctx, *values)
         site = cpu_site(ctx, values)
-        pending = PendingCheck(
-            placed, ctx, values, stores=bool(site and routing.stores_checked(site))
-        )
+        stores = site is not None and routing.stores_checked(site)
+        pending = PendingCheck(placed, ctx, values, stores)
         if site and site.mesh is None and is_read_by(ctx, _SELF_CHECKING):
             return [pending.defer()]
         return [pending.emit()]

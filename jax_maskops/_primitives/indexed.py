@@ -233,7 +233,8 @@ class Scatter(Indexed, name="scatter"):
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array
     ) -> list[Array]:
         if axes := routing.axes_to_move_last(self, site):
-            return self._with_last(axes, token, x, updates, *indices)
+            rows = (site.compact_along(index, list(axes)) for index in indices)
+            return self._with_last(axes, token, x, updates, *rows)
         return self._call(
             site,
             "scatter",

@@ -356,10 +356,9 @@ def _site(platform: str, ctx: Context, values: Sequence[ir.Value]) -> Site:
 
 def cpu_site(ctx: Context, values: Sequence[ir.Value]) -> Site | None:
     """The site, if the program is for the CPU alone and no operand has Explicit axes."""
-    is_cpu = tuple(ctx.platforms or ctx.module_context.platforms) == ("cpu",)
-    return (
-        _site("cpu", ctx, values) if is_cpu and not sharding.explicit_mesh(ctx.avals_in) else None
-    )
+    if tuple(ctx.platforms or ctx.module_context.platforms) != ("cpu",):
+        return None
+    return None if sharding.explicit_mesh(ctx.avals_in) else _site("cpu", ctx, values)
 
 
 def _lower(ctx: Context, *values: ir.Value, kernel: Kernel) -> Sequence[ir.Value]:

@@ -20,8 +20,7 @@ from jax_maskops._primitives.statuses import Range
 class PendingCheck:
     def __init__(self, check: Any, ctx: Any, values: Sequence[ir.Value], stores: bool):
         """With `stores`, it reads the same copy of its values as the code that they index."""
-        self._stores = stores
-        self._check, self._ctx, self._values = check, ctx, values
+        self._check, self._ctx, self._values, self._stores = check, ctx, values, stores
         self._bounds = [(limits.low, limits.high) for limits in check.ranges]
         self._known = KnownRanges.of(ctx)
 

@@ -290,10 +290,8 @@ def _edges_on_cpu(
     """Unless the messages are narrow, or most rows of a computed array go unread."""
     ids, messages = others[-1], _messages(nodes, *others)
     skips_rows = not nodes.is_argument and nodes.size > messages
-    is_narrow = messages <= NARROW_MESSAGE * ids.size and not _scatters_messages(
-        kernel, nodes, *others
-    )
-    return not (is_narrow or skips_rows or messages <= TINY_ELEMENTS)
+    least = 0 if _scatters_messages(kernel, nodes, *others) else NARROW_MESSAGE * ids.size
+    return messages > max(least, TINY_ELEMENTS) and not skips_rows
 
 
 def _scatters_messages(kernel: OnEdges, nodes: Operand, weights: Operand, *others: Operand) -> bool:

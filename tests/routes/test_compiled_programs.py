@@ -313,3 +313,14 @@ def test_updates_that_come_from_a_read_of_columns_are_not_transposed(shape, redu
     step = jax.jit(jax.value_and_grad(loss), static_argnums=2)
     for found, expected in zip(step(x, ids), step(x, ids, "xla"), strict=True):
         np.testing.assert_allclose(found, expected, 1e-4, 1e-3)
+
+
+def test_a_read_of_square_slices_is_transposed_once_for_a_scatter():
+    rng = np.random.default_rng(0)
+    x, ids = rng.random((5, 8, 8), np.float32), rng.integers(5, size=(200, 1, 8), dtype=np.int32)
+
+    def update(x, ids):
+        return mo.put_along_axis(x, ids, mo.take_along_dim(x, ids, 0), 0, "add")
+
+    counts = np.sum(ids == np.arange(5)[:, None, None, None], 1)
+    np.testing.assert_allclose(jax.jit(update)(x, ids), x * (1 + counts), 1e-5)
