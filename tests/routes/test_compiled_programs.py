@@ -315,7 +315,7 @@ def test_updates_that_come_from_a_read_of_columns_are_not_transposed(shape, redu
         np.testing.assert_allclose(found, expected, 1e-4, 1e-3)
 
 
-def test_a_read_of_square_slices_is_transposed_once_for_a_scatter():
+def test_updates_from_a_read_with_a_batch_axis_after_its_slices():
     rng = np.random.default_rng(0)
     x, ids = rng.random((5, 8, 8), np.float32), rng.integers(5, size=(200, 1, 8), dtype=np.int32)
 
