@@ -47,6 +47,12 @@ struct Graph {
   Graph(const Call& call, const Array& senders, const Array& receivers, const Array& edge_values,
         const Ties& ties);
 
+  int64_t row_bytes() const { return heads * width * senders.item; }
+  // Where one problem of the batch begins in the array of an operand.
+  char* start(const Array& array, Operand operand, int64_t problem) const {
+    return array.at(batch.offset(problem, operand));
+  }
+
   Array senders, receivers, edge_values, sender_ids, receiver_ids;
   Ordering ordering;
   Ties ties;

@@ -37,25 +37,28 @@ xla::ffi::Error caught(Run run) {
   }
 }
 
-// An XLA handler for kKernel(call, context), where Context is decoded by the FFI (a thread pool, a
-// stream) and converted to the kernel's parameter type.
+// Binds kernel(call, context), where Context is decoded by the FFI: a thread pool or a stream.
+template <class Context, class Kernel>
+[[gnu::noinline]] const xla::ffi::Ffi* bound(Kernel kernel, uint32_t traits) {
+  namespace ffi = xla::ffi;
+  return ffi::Ffi::Bind()
+      .Ctx<Context>()
+      .RemainingArgs()
+      .RemainingRets()
+      .template Attrs<const XLA_FFI_Attrs*>()
+      .To(
+          [kernel](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                   const XLA_FFI_Attrs* attributes) -> ffi::Error {
+            return caught([&] { kernel(Call(operands, results, *attributes), context); });
+          },
+          {ffi::Traits(traits)})
+      .release();
+}
+
 template <class Context, auto kKernel, uint32_t kTraits = 0>
 XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
-  namespace ffi = xla::ffi;
-  static auto* const bound =
-      ffi::Ffi::Bind()
-          .Ctx<Context>()
-          .RemainingArgs()
-          .RemainingRets()
-          .template Attrs<const XLA_FFI_Attrs*>()
-          .To(
-              [](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                 const XLA_FFI_Attrs* attributes) -> ffi::Error {
-                return caught([&] { kKernel(Call(operands, results, *attributes), context); });
-              },
-              {ffi::Traits(kTraits)})
-          .release();
-  return bound->Call(frame);
+  static const xla::ffi::Ffi* const own = bound<Context>(kKernel, kTraits);
+  return own->Call(frame);
 }
 
 }  // namespace maskops

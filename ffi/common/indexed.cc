@@ -66,11 +66,13 @@ Indexed decode(const Call& call, size_t first_index, const Array& x, const Array
 }
 
 bool moves_whole_rows(const Call& call, const ScatterProblem& p) {
-  const Shape shape = call.integers("shape"), axes = call.integers("axes");
-  if (p.indexed.indices.size() != 1 || axes[0] >= 0 || shape.empty()) return false;
+  if (p.indexed.indices.size() != 1) return false;
+  const Shape shape = call.integers("shape"), axes = call.integers("axes"),
+              steps = call.integers("steps");
+  if (axes[0] >= 0 || shape.empty()) return false;
   const Array& ids = p.indexed.indices[0].values;
   for (size_t axis = 1; axis < axes.size(); ++axis) {
-    if (axes[axis] != int64_t(axis) || call.integers("steps")[axis] != 1) return false;
+    if (axes[axis] != int64_t(axis) || steps[axis] != 1) return false;
   }
   return ids.size == shape[0] && ids.shape[0] == shape[0] && p.updates.has_shape(shape) &&
          std::ranges::equal(shape.subspan(1), p.out.shape.subspan(1));

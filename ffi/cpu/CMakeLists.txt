@@ -14,9 +14,10 @@ function(add_level name)
     MASKOPS_LEVEL=${name} MASKOPS_VECTOR_HEADER="cpu/loops/vector_${name}.h")
   target_compile_options(maskops_${name} PRIVATE ${ARGN}
     -Wno-psabi # vectors wider than the registers are only passed to inlined functions
-    # GCC would turn the copy of a short row into a call to memmove; Clang warns about every
-    # element type that it cannot vectorise.
-    $<IF:$<CXX_COMPILER_ID:GNU>,-fno-tree-loop-distribute-patterns,-Wno-pass-failed>)
+    # GCC would turn the copy of a short row into a call to memmove, and compile large loops twice.
+    "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns;-fno-ipa-cp-clone>"
+    # Clang warns about every element type that it cannot vectorise.
+    $<$<NOT:$<CXX_COMPILER_ID:GNU>>:-Wno-pass-failed>)
   target_sources(maskops_cpu PRIVATE $<TARGET_OBJECTS:maskops_${name}>)
 endfunction()
 
@@ -36,5 +37,6 @@ if(COMMAND nanobind_add_module) # tests/native has no Python
   nanobind_add_module(_cpu NOMINSIZE STABLE_ABI module.cc)
   target_compile_definitions(_cpu PRIVATE MASKOPS_JAXLIB_VERSION="${JAXLIB_VERSION}")
   target_link_libraries(_cpu PRIVATE maskops_cpu)
+  target_compile_options(nanobind-static-abi3 PRIVATE -O1) # it runs only at import
   install(TARGETS _cpu LIBRARY DESTINATION jax_maskops)
 endif()

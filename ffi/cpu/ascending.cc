@@ -63,13 +63,11 @@ TargetOrder find_order(const ScatterProblem& problem, Pool pool) {
   if (!sample_ascends(walk)) return {};
   if (gains_from_starts(problem)) {
     const IndexArray& ids = indexed.indices[0];
-    Scratch<int32_t> starts(ids.bound + 1);
-    if (find_starts({ids.values, 0}, ids.values.size, ids.bound, starts.get(), pool)) {
-      const bool is_padded = starts[ids.bound] < ids.values.size;
+    if (auto found = find_starts({ids.values, 0}, ids.values.size, ids.bound, pool)) {
+      const bool is_padded = found->entries.kept() < ids.values.size;
       if (!is_padded || ids.wrap_by == 0) {
         if (is_padded && indexed.saw_bad_index) *indexed.saw_bad_index = true;
-        const Numbers numbers(reinterpret_cast<const char*>(starts.get()), sizeof(int32_t));
-        return {true, SortedEntries{ids.bound, numbers}, std::move(starts)};
+        return {true, found->entries, std::move(found->memory)};
       }
     }
   }

@@ -15,21 +15,17 @@ using enum Graph::Operand;
 constexpr int64_t kLeastOrderedRowBytes = 256;
 
 EdgeRows rows_of(const Graph& graph, int64_t problem) {
-  const auto start = [&](const Array& array, int operand) {
-    return array.at(graph.batch.offset(problem, operand));
-  };
-  EdgeRows rows = {.senders = start(graph.senders, kSenders),
-                   .receivers = start(graph.receivers, kReceivers),
-                   .out = start(graph.edge_values, kEdgeValues),
+  EdgeRows rows = {.senders = graph.start(graph.senders, kSenders, problem),
+                   .receivers = graph.start(graph.receivers, kReceivers, problem),
+                   .out = graph.start(graph.edge_values, kEdgeValues, problem),
                    .heads = graph.heads,
                    .width = graph.width,
-                   .far_rows = exceeds_shared_cache(graph.sender_count * graph.heads * graph.width *
-                                                    graph.senders.item)};
+                   .far_rows = exceeds_shared_cache(graph.sender_count * graph.row_bytes())};
   if (const Ties& ties = graph.ties) {
     const size_t edge_axis = ties.weights.shape.size() - 2;
-    rows.ties = {start(ties.data, kTiedData),
-                 start(ties.best, kBest),
-                 {start(ties.weights, kTiedWeights), ties.weights.stride(edge_axis)},
+    rows.ties = {graph.start(ties.data, kTiedData, problem),
+                 graph.start(ties.best, kBest, problem),
+                 {graph.start(ties.weights, kTiedWeights, problem), ties.weights.stride(edge_axis)},
                  ties.best_at_senders};
     rows.tied_head_step = ties.weights.stride(edge_axis + 1);
     if (ties.best_at_senders) std::swap(rows.ties.senders, rows.ties.receivers);
@@ -84,7 +80,7 @@ void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids,
 void run(const Graph& graph, Pool pool) {
   if (graph.edge_values.size == 0) return;
   advise_huge_pages(graph.edge_values);
-  const int64_t row_bytes = graph.heads * graph.width * graph.senders.item;
+  const int64_t row_bytes = graph.row_bytes();
   const int64_t bytes_per_edge = 2 * row_bytes + 16;
   const bool gains_from_order =
       row_bytes >= kLeastOrderedRowBytes && graph.receiver_count * row_bytes > kCoreCacheBytes;
@@ -95,8 +91,8 @@ void run(const Graph& graph, Pool pool) {
     const EdgeRows rows = rows_of(graph, i);
     Numbers(graph.sender_ids, graph.batch.offset(i, kSenderIds))
         .visit([&]<class Id>(const Id* senders) {
-          const auto* receivers = reinterpret_cast<const Id*>(
-              graph.receiver_ids.at(graph.batch.offset(i, kReceiverIds)));
+          const auto* receivers =
+              reinterpret_cast<const Id*>(graph.start(graph.receiver_ids, kReceiverIds, i));
           pool.for_ranges(graph.edges, bytes_per_edge, [&](int64_t begin, int64_t end) {
             dot_range(graph, rows, senders, receivers, sorted ? sorted->order : Numbers(), begin,
                       end);

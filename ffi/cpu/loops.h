@@ -92,6 +92,15 @@ MASKOPS_INLINE int64_t source_of(const Entries& entries, int64_t i) {
   return entries.sources ? entries.sources[i] : entries.first_source + i * entries.source_step;
 }
 
+MASKOPS_INLINE Entries slice(Entries entries, int64_t begin, int64_t end) {
+  entries.targets ? void(entries.targets += begin) : void(entries.raw.indices += begin);
+  if (entries.sources) entries.sources += begin;
+  entries.first_source += begin * entries.source_step;
+  entries.following += entries.count - end;
+  entries.count = end - begin;
+  return entries;
+}
+
 // How entries become elements: entry t, s pairs target[t * target_scale + w * target_step] with
 // source[s + w * source_step], for w below width.
 struct RowLayout {

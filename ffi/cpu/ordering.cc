@@ -43,7 +43,7 @@ int64_t before_padding(const Id* ids, int64_t count, int64_t segments) {
 
 // Writes the starts if the ids ascend and any padding comes last, and returns whether that is so.
 template <class Id, class Position>
-bool find_starts(const Id* ids, int64_t count, int64_t segments, Position* starts, Pool pool) {
+bool write_starts(const Id* ids, int64_t count, int64_t segments, Position* starts, Pool pool) {
   count = before_padding(ids, count, segments);
   const int64_t tasks = std::min(count, pool.tasks_for(count * sizeof(Id)));
   std::vector<Id> lasts(tasks);
@@ -69,8 +69,9 @@ bool find_starts(const Id* ids, int64_t count, int64_t segments, Position* start
       if (!ascends) descends = true;
     }
   });
+  if (descends) return false;
   std::fill(starts + (tasks > 0 ? lasts.back() + int64_t{1} : 0), starts + segments + 1, count);
-  return !descends;
+  return true;
 }
 
 // A counting sort. Writes the starts, and record_of(entry) at each entry's position.
@@ -115,7 +116,7 @@ template <class Id>
 void write_ordering(const Id* ids, const Ordering& layout, Id* out, Pool pool) {
   const int64_t count = layout.entries, segments = layout.segments;
   Id *keys = out + layout.keys(), *order = out + layout.order(), *starts = out + layout.starts();
-  const bool in_order = find_starts(ids, count, segments, starts, pool);
+  const bool in_order = write_starts(ids, count, segments, starts, pool);
   out[layout.in_order()] = in_order;
   if (!in_order) sort(ids, count, segments, starts, order, kOwnNumber<Id>, pool);
   pool.for_ranges(count, 2 * sizeof(Id), [&](int64_t begin, int64_t end) {
@@ -144,17 +145,15 @@ std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t of
                        in_order ? Numbers() : Numbers(ordering.array, offset + ordering.order())};
 }
 
-bool may_ascend(Numbers ids, int64_t count) {
-  constexpr int64_t kSamples = 16;
-  for (int64_t step = count / kSamples + 1, at = step; at < count; at += step) {
-    if (uint64_t(ids[at]) < uint64_t(ids[at - step])) return false;
-  }
-  return true;
-}
-
-bool find_starts(Numbers ids, int64_t count, int64_t segments, int32_t* starts, Pool pool) {
-  return ids.visit(
-      [&](const auto* ids) { return find_starts(ids, count, segments, starts, pool); });
+std::optional<FoundStarts> find_starts(Numbers ids, int64_t count, int64_t segments, Pool pool) {
+  if (count > INT32_MAX) return std::nullopt;
+  Scratch<int32_t> starts(segments + 1);
+  const auto write = [&](const auto* ids) {
+    return write_starts(ids, count, segments, starts.get(), pool);
+  };
+  if (!ids.visit(write)) return std::nullopt;
+  const Numbers numbers(reinterpret_cast<const char*>(starts.get()), sizeof(int32_t));
+  return FoundStarts{{segments, numbers}, std::move(starts)};
 }
 
 IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const WordArrays* carried) {
@@ -162,7 +161,7 @@ IdSort::IdSort(Numbers ids, int64_t count, int64_t segments, Pool pool, const Wo
     starts_ = Scratch<char>((segments + 1) * sizeof(Position));
     entries_ = {segments, {starts_.get(), sizeof(Position)}};
     auto* starts = reinterpret_cast<Position*>(starts_.get());
-    if (find_starts(ids, count, segments, starts, pool)) return;
+    if (write_starts(ids, count, segments, starts, pool)) return;
     const auto move = [&]<class RecordOf>(RecordOf record_of) {
       using Record = std::invoke_result_t<RecordOf, int64_t>;
       moved_ = Scratch<char>(count * sizeof(Record));

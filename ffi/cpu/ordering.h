@@ -51,12 +51,15 @@ struct SortedEntries {
 // The ordering at an offset in its array. None if there is none, or if its starts are not valid.
 std::optional<SortedEntries> sorted_entries(const Ordering& ordering, int64_t offset = 0);
 
-// Whether a small sample of the ids ascends, with negative ones last.
-bool may_ascend(Numbers ids, int64_t count);
+// Entries that are in order, with the memory of their starts.
+struct FoundStarts {
+  SortedEntries entries;
+  Scratch<int32_t> memory;
+};
 
-// If the ids ascend and all those out of range come last, writes where each segment starts and the
-// last one ends. Returns whether that is so.
-bool find_starts(Numbers ids, int64_t count, int64_t segments, int32_t* starts, Pool pool);
+// None unless the ids ascend and all those out of range come last, and int32 can count them.
+// Shuffled ids show in the first block.
+std::optional<FoundStarts> find_starts(Numbers ids, int64_t count, int64_t segments, Pool pool);
 
 struct WordPair {
   uint32_t first, second;

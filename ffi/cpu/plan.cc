@@ -159,8 +159,8 @@ bool gains_from_starts(const ScatterProblem& problem) {
   if (!problem.is_by_segments) return false;
   const Array& ids = problem.indexed.indices[0].values;
   const Measures measures(problem.indexed, problem.out.item, problem.out.item);
-  return (ids.dtype == DType::kS32 || ids.dtype == DType::kS64) && ids.size <= INT32_MAX &&
-         !measures.is_wide && measures.duplicates >= kLeastRunBesideTable;
+  return (ids.dtype == DType::kS32 || ids.dtype == DType::kS64) && !measures.is_wide &&
+         measures.duplicates >= kLeastRunBesideTable;
 }
 
 bool gains_from_ordering(const ScatterProblem& problem, bool in_order) {

@@ -59,8 +59,8 @@ struct Blocking {
         group_entries(std::clamp<int64_t>(kGroupBytes / (heads * acc_item), 1, kMostEntries)),
         group_runs(std::clamp<int64_t>(kGroupBytes / (row * acc_item), 1, kMostEntries)),
         most_unshared(std::clamp(graph.edges / kMostTasks, kLeastShared, kMostUnshared)),
-        ahead(std::clamp(kBytesAhead / (row * graph.senders.item), kLeastRowsAhead, kRowsAhead)),
-        far_rows(exceeds_shared_cache(graph.sender_count * row * graph.senders.item)) {
+        ahead(std::clamp(kBytesAhead / graph.row_bytes(), kLeastRowsAhead, kRowsAhead)),
+        far_rows(exceeds_shared_cache(graph.sender_count * graph.row_bytes())) {
     int64_t least = INT64_MAX;
     for (const StripLoop& candidate : std::span(loops.strips, loops.strip_count)) {
       const int64_t cost = strip_count(candidate) * (kStripCost + candidate.blocks);
@@ -364,9 +364,7 @@ class Worker {
   int64_t senders_[kMostEntries + kRowsAhead], edges_[kMostEntries + kRowsAhead];
 };
 
-int64_t bytes_per_row(const Graph& graph) {
-  return graph.heads * graph.width * graph.senders.item + 16;
-}
+int64_t bytes_per_row(const Graph& graph) { return graph.row_bytes() + 16; }
 
 void solve(const Problem& p, Pool pool) {
   const SortedEntries& sorted = p.sorted;
@@ -463,15 +461,16 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
       p.tied_receivers = ties.best.at(offset(kBest));
       if (ties.best_at_senders) std::swap(p.tied_senders, p.tied_receivers);
     }
-    const auto sorted =
-        shared ? shared->entries() : sorted_entries(graph.ordering, offset(kOrdering));
+    auto sorted = shared ? shared->entries() : sorted_entries(graph.ordering, offset(kOrdering));
     const Numbers receiver_ids(graph.receiver_ids, offset(kReceiverIds));
-    // Rows whose edges are in order need no sort. Single elements would still fill no vector.
-    const auto streams = [&] {
-      return sorted ? sorted->in_order()
-                    : blocking.row > 1 && may_ascend(receiver_ids, graph.edges);
-    };
-    if (is_narrow_sum && !streams()) return scatter_messages(graph, i, pool);
+    std::optional<FoundStarts> found;
+    if (is_narrow_sum) {
+      // Rows whose edges are in order need no sort. Single elements would still fill no vector.
+      if (!sorted && blocking.row > 1)
+        found = find_starts(receiver_ids, graph.edges, graph.receiver_count, pool);
+      if (found) sorted = found->entries;
+      if (!sorted || !sorted->in_order()) return scatter_messages(graph, i, pool);
+    }
     if (!sorted) return sort_and_solve(p, receiver_ids, pool);
     p.sorted = *sorted;
     look_up_and_solve(p, pool);

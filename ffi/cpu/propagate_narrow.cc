@@ -1,9 +1,6 @@
 #include "cpu/propagate_narrow.h"
 
-#include <utility>
-
 #include "cpu/scatter.h"
-#include "cpu/walk.h"
 
 namespace maskops::cpu {
 namespace {
@@ -49,35 +46,28 @@ bool has_narrow_messages(const Graph& graph) {
 }
 
 void scatter_messages(const Graph& graph, int64_t problem, Pool pool) {
-  const auto start = [&](const Array& array, int operand) {
-    return array.at(graph.batch.offset(problem, operand));
-  };
   const int64_t row = graph.heads * graph.width;
-  ReduceLoops reducer = loops().reduce(Reduce::kSum, DType::kF32, 4, false);
   Source source = {
-      {.senders = reinterpret_cast<const float*>(start(graph.senders, kSenders)),
-       .weights = reinterpret_cast<const float*>(start(graph.edge_values, kEdgeValues)),
-       .sender_ids = reinterpret_cast<const int32_t*>(start(graph.sender_ids, kSenderIds)),
+      {.senders = reinterpret_cast<const float*>(graph.start(graph.senders, kSenders, problem)),
+       .weights =
+           reinterpret_cast<const float*>(graph.start(graph.edge_values, kEdgeValues, problem)),
+       .sender_ids =
+           reinterpret_cast<const int32_t*>(graph.start(graph.sender_ids, kSenderIds, problem)),
        .sender_count = graph.sender_count,
        .width = row,
        .weight_step = graph.edge_values.stride(graph.edge_values.shape.size() - 2)},
-      std::exchange(reducer.accumulate, {add_entries, add_runs})};
+      float_loops(Reduce::kSum).accumulate};
 
-  float zero = 0;
-  ScatterProblem scatter;
-  scatter.x = {.data = reinterpret_cast<char*>(&zero), .item = 4, .size = 1};
-  scatter.updates.data = reinterpret_cast<char*>(&source);
-  scatter.out = {.data = start(graph.receivers, kReceivers),
-                 .dtype = DType::kF32,
-                 .item = 4,
-                 .size = graph.receiver_count * row};
   Array ids = graph.receiver_ids;
-  ids.data = start(ids, kReceiverIds);
-  scatter.indexed.indices.push_back({ids, graph.receiver_count, row});
-  Space& space = scatter.indexed.space = Space(Indexed::kIndex + 1);
+  ids.data = graph.start(ids, kReceiverIds, problem);
+  Indexed indexed;
+  indexed.indices.push_back({ids, graph.receiver_count, row});
+  Space& space = indexed.space = Space(Indexed::kIndex + 1);
   space.push(graph.edges, [](int operand) { return operand != Indexed::kTarget; });
   space.push(row, [](int operand) { return operand == Indexed::kTarget; });
-  run_scatter(scatter, reducer, pool);
+  auto* out = reinterpret_cast<float*>(graph.start(graph.receivers, kReceivers, problem));
+  scatter_floats({out, size_t(graph.receiver_count * row)}, Reduce::kSum, 0, indexed,
+                 {&source, {add_entries, add_runs}}, pool);
 }
 
 }  // namespace maskops::cpu

@@ -37,8 +37,6 @@ void record(const Plan& plan) {
                      {"owners", plan.owners}});
 }
 
-}  // namespace
-
 void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool pool) {
   const Indexed& indexed = problem.indexed;
   const Array& out = problem.out;
@@ -65,6 +63,27 @@ void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool
     if (plan.copy_x == CopyX::kWithEachTile) TileCells(tile).copy_all(x, out, within_tile);
     kStrategies[int(plan.strategy)].run(scatter, tile, within_tile);
   });
+}
+
+}  // namespace
+
+void scatter_floats(std::span<float> out, Reduce reduce, float start, const Indexed& indexed,
+                    const FloatUpdates& updates, Pool pool) {
+  const auto array_of = [](std::span<float> floats) {
+    return Array{.data = reinterpret_cast<char*>(floats.data()),
+                 .dtype = DType::kF32,
+                 .item = sizeof(float),
+                 .size = int64_t(floats.size())};
+  };
+  ScatterProblem problem;
+  problem.x = array_of({&start, 1});
+  problem.updates.data = static_cast<char*>(updates.source);
+  problem.out = array_of(out);
+  problem.reduce = reduce;
+  problem.indexed = indexed;
+  ReduceLoops reducer = float_loops(reduce);
+  reducer.accumulate = updates.combine;
+  run_scatter(problem, reducer, pool);
 }
 
 void scatter(const Call& call, Pool pool) {

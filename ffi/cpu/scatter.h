@@ -5,14 +5,26 @@
 #include <variant>
 
 #include "common/indexed.h"
-#include "cpu/loops.h"
+#include "cpu/levels.h"
 #include "cpu/pool.h"
 
 namespace maskops::cpu {
 
-// Runs a scatter with the given loops. Only their Combine reads `problem.updates.data`, which can
-// thus point to anything.
-void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool pool);
+// Updates of f32. Only `combine` reads `source`, which can thus point to what they are computed
+// from.
+struct FloatUpdates {
+  void* source;
+  Combine combine;
+};
+
+// Sets each element of `out` to the reduction of `start` and its updates.
+void scatter_floats(std::span<float> out, Reduce reduce, float start, const Indexed& indexed,
+                    const FloatUpdates& updates, Pool pool);
+
+// Those of updates that are stored.
+inline ReduceLoops float_loops(Reduce reduce) {
+  return loops().reduce(reduce, DType::kF32, sizeof(float), false);
+}
 
 // For tests: between these two calls, the plan of every scatter in the process is recorded.
 using PlanRecord = std::map<std::string, std::variant<int64_t, std::string>>;

@@ -39,7 +39,7 @@ class Table {
   }
 
   void reduce(Reduce reduce, float start, const Array& updates) const {
-    scatter(reduce, start, updates.data, nullptr);
+    scatter(reduce, start, {updates.data, float_loops(reduce).accumulate});
   }
 
   // Sums terms that `fused` computes as it adds them. For narrow rows, compute(offset, n) puts them
@@ -48,7 +48,7 @@ class Table {
   void sum(const SoftmaxProblem& p, const Combine& fused, Compute compute) const {
     if (has_fusable_rows(indexed_)) {
       SoftmaxArrays arrays = arrays_at(p, 0);
-      return scatter(Reduce::kSum, 0, reinterpret_cast<char*>(&arrays), &fused);
+      return scatter(Reduce::kSum, 0, {&arrays, fused});
     }
     pool_.for_ranges(p.out.size, 4 * sizeof(float),
                      [&](int64_t at, int64_t end) { compute(at, end - at); });
@@ -78,16 +78,9 @@ class Table {
   }
 
  private:
-  void scatter(Reduce reduce, float start, char* updates, const Combine* combine) const {
-    ScatterProblem problem;
-    problem.x = {.data = reinterpret_cast<char*>(&start), .item = 4, .size = 1};
-    problem.updates.data = updates;
-    problem.out = values_;
-    problem.reduce = reduce;
-    problem.indexed = indexed_;
-    ReduceLoops reducer = loops().reduce(reduce, DType::kF32, 4, false);
-    if (combine) reducer.accumulate = *combine;
-    run_scatter(problem, reducer, pool_);
+  void scatter(Reduce reduce, float start, const FloatUpdates& updates) const {
+    scatter_floats({floats(values_, 0), size_t(values_.size)}, reduce, start, indexed_, updates,
+                   pool_);
   }
 
   const Indexed& indexed_;

@@ -116,13 +116,4 @@ class Walk {
   RowLayout rows_;
 };
 
-inline Entries slice(Entries entries, int64_t begin, int64_t end) {
-  entries.targets ? void(entries.targets += begin) : void(entries.raw.indices += begin);
-  if (entries.sources) entries.sources += begin;
-  entries.first_source += begin * entries.source_step;
-  entries.following += entries.count - end;
-  entries.count = end - begin;
-  return entries;
-}
-
 }  // namespace maskops::cpu

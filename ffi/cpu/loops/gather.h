@@ -1,4 +1,4 @@
-// The loops of a gather.
+// The loops of a gather. Only level.cc includes them.
 #pragma once
 
 #include "cpu/loops/rows.h"
@@ -48,8 +48,8 @@ void gather_rows(T* __restrict out, const T* x, const int64_t* targets, int64_t 
   }
 }
 
-inline void gather(int64_t item, char* out, const char* x, const int64_t* targets, int64_t count,
-                   const RowLayout& rows) {
+void gather(int64_t item, char* out, const char* x, const int64_t* targets, int64_t count,
+            const RowLayout& rows) {
   visit_width(item, [&]<class T>(Tag<T>) {
     gather_rows(reinterpret_cast<T*>(out), reinterpret_cast<const T*>(x), targets, count, rows);
   });

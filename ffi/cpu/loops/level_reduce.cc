@@ -1,5 +1,5 @@
 // The scatter loops of one level, which compile beside those of level.cc and under the same rules.
-#include "cpu/loops/reduce.h"
+#include "cpu/loops/widened.h"
 
 namespace maskops::cpu::avx2 {
 ReduceLoops reduce_loops(Reduce reduce, DType dtype, int64_t item, bool count_ties);
@@ -16,6 +16,20 @@ Combine combine_of(Tag<R>, Combine borrowed) {
   Combine own = {combine_entries<R>, nullptr, borrowed.lines};
   if constexpr (!std::is_same_v<R, Assign<typename R::Value>>) own.runs = combine_runs<R>;
   if constexpr (!kBorrows && kIsTuned<R>) own.lines = combine_lines<R>;
+  return own;
+}
+
+// Most reductions of halves have the accumulators of f32's. Those that are used most keep loops of
+// their own, which read each update once: sums, and means of bf16.
+template <class R, class T = typename R::Value>
+concept IsWidened = kIsHalf<T> && !kIsHalf<typename R::Acc> && !std::is_same_v<R, Sum<T, float>> &&
+                    !std::is_same_v<R, Sum<BFloat, double>>;
+
+template <IsWidened R>
+Combine combine_of(Tag<R>, Combine borrowed) {
+  using Own = Widened<typename R::Value, decltype(of_floats(R()))>;
+  Combine own = {Own::entries, Own::runs, borrowed.lines};
+  if constexpr (!kBorrows && kIsTuned<R>) own.lines = Own::lines;
   return own;
 }
 

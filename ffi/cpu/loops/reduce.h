@@ -1,7 +1,6 @@
 // The loops of a scatter, for any functor of common/reductions.h.
 #pragma once
 
-#include "cpu/loops/gather.h"
 #include "cpu/loops/rows.h"
 #include "cpu/loops/runs.h"
 
@@ -20,26 +19,45 @@ void merge(char* data, const char* later_data, int64_t n) {
   for (int64_t i = 0; i < n; ++i) acc[i] = R::combine(acc[i], later[i]);
 }
 
-// For rows that run backwards through the result: turns their sources round, a few at a time.
-inline void combine_reversed(decltype(Combine::entries) forwards, int64_t item, char* data,
-                             const Entries& entries, const RowLayout& rows) {
-  constexpr int64_t kBytes = 8 << 10;
-  alignas(64) char turned[kBytes];
-  int64_t targets[kMostEntries], sources[kMostEntries];
-  for (int64_t end = rows.width; end > 0; end -= kBytes / item) {
-    const int64_t width = end < kBytes / item ? end : kBytes / item;
-    const int64_t most = kBytes / (width * item);
-    for (int64_t first = 0; first < entries.count; first += most) {
-      const int64_t n = entries.count - first < most ? entries.count - first : most;
-      for (int64_t i = 0; i < n; ++i) {
-        targets[i] = target_of(entries, first + i) - (end - 1);
-        sources[i] = source_of(entries, first + i) + (end - 1) * rows.source_step;
-      }
-      gather(item, turned, rows.source, sources, n,
-             {nullptr, width, 1, -rows.source_step, 1, entries.sources != nullptr});
-      forwards(data, {targets, nullptr, 0, width, n}, {turned, width, 1, 1, 1, rows.far_targets});
+// In level.cc.
+void gather(int64_t item, char* out, const char* x, const int64_t* targets, int64_t count,
+            const RowLayout& rows);
+
+inline constexpr int64_t kStagedBytes = 16 << 10;
+
+// Some whole rows, or a part of one.
+struct Stage {
+  int64_t row, rows, column, columns;
+};
+
+// Covers `count` rows in order with visit(Stage), at most `room` elements at a time.
+template <class Visit>
+MASKOPS_INLINE void for_stages(int64_t count, int64_t width, int64_t room, Visit visit) {
+  const auto smaller = [](int64_t a, int64_t b) { return a < b ? a : b; };
+  const int64_t columns = smaller(width, room), rows = smaller(room / columns, kMostEntries);
+  for (int64_t row = 0; row < count; row += rows) {
+    for (int64_t column = 0; column < width; column += columns) {
+      visit(Stage{row, smaller(rows, count - row), column, smaller(columns, width - column)});
     }
   }
+}
+
+// For rows that run backwards through the result: turns their sources round.
+inline void combine_reversed(decltype(Combine::entries) forwards, int64_t item, char* data,
+                             const Entries& entries, const RowLayout& rows) {
+  alignas(64) char turned[kStagedBytes];
+  int64_t targets[kMostEntries], sources[kMostEntries];
+  for_stages(entries.count, rows.width, kStagedBytes / item, [&](Stage stage) {
+    const int64_t last = stage.column + stage.columns - 1;
+    for (int64_t i = 0; i < stage.rows; ++i) {
+      targets[i] = target_of(entries, stage.row + i) - last;
+      sources[i] = source_of(entries, stage.row + i) + last * rows.source_step;
+    }
+    gather(item, turned, rows.source, sources, stage.rows,
+           {nullptr, stage.columns, 1, -rows.source_step, 1, entries.sources != nullptr});
+    forwards(data, {targets, nullptr, 0, stage.columns, stage.rows},
+             {turned, stage.columns, 1, 1, 1, rows.far_targets});
+  });
 }
 
 // Combines value_of(i) into cell_of(i) for each i below `count`, in order.
@@ -333,8 +351,10 @@ void combine_lines(char* data, const Lines& block) {
 }
 
 // The same reduction of f32.
-template <template <class...> class Reduction, class... Acc>
-Reduction<float, Acc...> of_floats(Reduction<Half, Acc...>);
+template <template <class...> class Reduction, class T, class... Acc>
+Reduction<float, Acc...> of_floats(Reduction<T, Acc...>);
+template <class T, bool kMax>
+TiedExtremum<float, kMax> of_floats(TiedExtremum<T, kMax>);
 
 template <class R, class Acc = typename R::Acc, class T = typename R::Value>
 MASKOPS_INLINE void finish_row(T* __restrict out, uint32_t* __restrict ties, int64_t step,

@@ -145,14 +145,17 @@ MASKOPS_INLINE void reduce_in_two_blocks(typename R::Acc* out, const RowRuns<R>&
   reduce_in_registers<R, kCount, 2>(out, rows);
 }
 
+template <class R>
+inline constexpr bool kHasRowRuns = kIsTuned<R> && !std::is_same_v<R, Prod<typename R::Value>>;
+
 // Wider rows would have to be taken a strip of columns at a time. That reads a long run in strides,
 // which is slower than keeping its accumulators in L1.
 template <class R>
-MASKOPS_INLINE bool fits_registers(int64_t width) {
-  return width > 1 && width * sizeof(typename R::Value) <= 8 * kVectorBytes;
+MASKOPS_INLINE bool takes_runs(int64_t width) {
+  return width == 1 || (kHasRowRuns<R> && width * sizeof(typename R::Value) <= 8 * kVectorBytes);
 }
 
-// For rows that fits_registers().
+// For rows of several elements that takes_runs().
 template <class R>
 MASKOPS_INLINE void reduce_row_runs(typename R::Acc* out, const RowRuns<R>& rows) {
   const int64_t row_bytes = rows.width * sizeof(*rows.values);
@@ -181,8 +184,8 @@ bool combine_runs(char* data, const Runs& runs, const Entries& block, const RowL
     for (int64_t i = begin; i < end; ++i) staged[kRunLanes + i] = values[source_of(entries, i)];
     return reduce_element_runs<R>(out, runs, staged + kRunLanes), true;
   }
-  if constexpr (kIsTuned<R> && !std::is_same_v<R, Prod<T>>) {
-    if (rows.source_step != 1 || !fits_registers<R>(rows.width)) return false;
+  if constexpr (kHasRowRuns<R>) {
+    if (rows.source_step != 1 || !takes_runs<R>(rows.width)) return false;
     Offsets sources;
     locate_sources(sources, entries, begin, end);
     reduce_row_runs<R>(out,
