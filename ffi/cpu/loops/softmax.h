@@ -106,12 +106,15 @@ inline void sum_weighed(char* data, const Entries& entries, const RowLayout& row
 }
 
 // Sets each element of the dense rows of `out` to result(offset, its segment's value), or to 0 if
-// the row was dropped.
-template <class Result>
-MASKOPS_INLINE void spread_rows(float* out, const TableRows rows, Result result) {
+// the row was dropped. It reads the `inputs` there, whose streams the hardware follows too slowly.
+template <class Result, class... Inputs>
+MASKOPS_INLINE void spread_rows(float* out, const TableRows rows, Result result,
+                                const Inputs*... inputs) {
   const int64_t width = rows.width, *targets = rows.targets;
   const auto fetch = [=](int64_t i, auto prefetch) MASKOPS_INLINE_LAMBDA {
     prefetch(rows.table + (targets[i] < 0 ? 0 : targets[i]), width * sizeof(float));
+    prefetch_line<kL1>(out + (i + kAhead) * width);
+    (prefetch_line<kL1>(inputs + (i + kAhead) * width), ...);
   };
   for_rows<float>(rows.count, width, true, fetch, [=](int64_t i) MASKOPS_INLINE_LAMBDA {
     const bool kept = targets[i] >= 0;
@@ -130,9 +133,11 @@ inline void normalize_rows(const SoftmaxArrays& arrays, const TableRows& totals)
 }
 
 inline void weigh_row_differences(const SoftmaxArrays& arrays, const TableRows& means) {
-  spread_rows(arrays.out, means, [arrays](int64_t at, float mean) MASKOPS_INLINE_LAMBDA {
-    return weighed(arrays.weights[at], arrays.values[at] - mean);
-  });
+  spread_rows(
+      arrays.out, means,
+      [arrays](int64_t at, float mean)
+          MASKOPS_INLINE_LAMBDA { return weighed(arrays.weights[at], arrays.values[at] - mean); },
+      arrays.weights, arrays.values);
 }
 
 }  // namespace maskops::cpu::MASKOPS_LEVEL
