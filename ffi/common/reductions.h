@@ -76,6 +76,8 @@ struct Mean : Sum<T, MeanAcc<T>> {
       return T(acc / count - (acc % count < 0));
     } else if constexpr (kIsComplex<T>) {
       return convert<T>(A{acc.re / double(count), acc.im / double(count)});
+    } else if constexpr (sizeof(T) < sizeof(A)) {
+      return convert<T>(acc * (1 / A(count)));  // a row shares the division; T rounds far more
     } else {
       return convert<T>(acc / A(count));
     }

@@ -108,6 +108,7 @@ struct RowLayout {
   int64_t width, source_step, target_step, target_scale;
   bool far_targets = false;  // too many for the cache, so worth prefetching
   bool long_source = false;  // too long for the shared cache
+  bool has_runs = false;     // neighbouring entries often share a target
 };
 
 // A block of single elements under one int32 index array, read as it is, which spares the most

@@ -161,6 +161,14 @@ class Worker {
   // Writes segments [first, end), but for those that are to be shared.
   void write_segments(int64_t first, int64_t end, std::vector<int64_t>& shared) {
     while (first < end) {
+      if (const int64_t empty = take_empty(first, end)) {
+        const int64_t elements = empty * blocking_.row;
+        p_.fill ? p_.fill->copy(row_of(first), 0, elements)
+                : void(memset(row_of(first), 0, elements * p_.graph.senders.item));
+        if (p_.tie_counts) std::fill_n(ties_of(first), elements, 1);
+        first += empty;
+        continue;
+      }
       const int64_t begin = p_.sorted.starts[first], runs = take_runs(first, end);
       if (runs > 0) {
         write_group(first, runs, begin);
@@ -192,6 +200,16 @@ class Worker {
   }
   uint32_t* ties_of(int64_t segment) const {
     return p_.tie_counts ? p_.tie_counts + segment * blocking_.row : nullptr;
+  }
+
+  // The number of segments from `first` on that have no edges, if it is at least a group's.
+  int64_t take_empty(int64_t first, int64_t end) const {
+    const Numbers starts = p_.sorted.starts;
+    int64_t past = first;
+    while (past + blocking_.group_runs <= end &&
+           starts[past + blocking_.group_runs] == starts[first])
+      past += blocking_.group_runs;
+    return past - first;
   }
 
   // Sets starts_ to the segments from `first` on that fit into a group, and returns their number.

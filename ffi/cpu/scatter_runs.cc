@@ -109,7 +109,9 @@ class Stretch {
   void add_in_place(const Entries& block, int32_t begin, int32_t end) {
     add_open_run(block, 0, begin);
     copy_x_up_to(target_of(block, end));
-    scatter_.loops.accumulate.entries(scatter_.problem.out.data, slice(block, begin, end), rows_);
+    RowLayout rows = rows_;
+    rows.has_runs = true;
+    scatter_.loops.accumulate.entries(scatter_.problem.out.data, slice(block, begin, end), rows);
     add_open_run(block, end, block.count);
   }
 

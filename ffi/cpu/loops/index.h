@@ -31,20 +31,6 @@ inline void write_ramp(int64_t* out, int64_t rows, int64_t columns, Ramp ramp) {
   }
 }
 
-// Sets out[i] to place(i, position) for n indices, `step` apart.
-template <class I, class Place>
-MASKOPS_INLINE int64_t place_indices(int64_t* out, const I* indices, int64_t n, int64_t step,
-                                     int64_t bound, int64_t wrap_by, Place place) {
-  int64_t all = 0;
-  for (int64_t i = 0; i < n; ++i) {
-    const int64_t position = from_front(int64_t(indices[i * step]), wrap_by);
-    // Unsigned, since a bad position may overflow before it is replaced.
-    const int64_t target = int64_t(place(i, uint64_t(position)));
-    all |= out[i] = uint64_t(position) < uint64_t(bound) ? target : kDropped;
-  }
-  return all;
-}
-
 MASKOPS_INLINE bool are_below(const int32_t* indices, int64_t n, int64_t bound) {
   uint32_t highest = 0;  // as which a negative one counts
   for (int64_t i = 0; i < n; ++i) {
@@ -53,40 +39,68 @@ MASKOPS_INLINE bool are_below(const int32_t* indices, int64_t n, int64_t bound) 
   return highest <= INT32_MAX && highest < bound;
 }
 
+// The block's indices, one after another: where they are, or else in `copy`.
 template <class I>
-bool add_typed_index(int64_t* targets, int64_t rows, int64_t columns, const IndexBlock block,
-                     const Ramp* base) {
-  const int64_t wrap_by = std::is_signed_v<I> ? block.wrap_by : 0;  // known when compiled
-  const I* indices = reinterpret_cast<const I*>(block.data) + block.ramp.first;
-  const uint64_t stride = block.stride;
-  const auto place_run = [&](int64_t* out, const I* from, int64_t n, int64_t step, auto place) {
-    return place_indices(out, from, n, step, block.bound, wrap_by, place);
-  };
-  if (base && rows == 1 && base->column_step == 0 && block.ramp.column_step == 1) {
-    if constexpr (std::is_same_v<I, int32_t>) {
-      if (stride <= UINT32_MAX && are_below(indices, columns, block.bound)) {
-        return scale_indices(targets, {indices, base->first, block.stride}, columns), false;
-      }
+MASKOPS_INLINE const I* dense_indices(I* __restrict copy, int64_t rows, int64_t columns,
+                                      const IndexBlock& block) {
+  const auto [first, row_step, column_step] = block.ramp;
+  const I* indices = reinterpret_cast<const I*>(block.data) + first;
+  const int64_t n = rows * columns;
+  if (column_step == 1 && (rows == 1 || row_step == columns)) {
+    // The next block's, as the hardware loses their stream between blocks.
+    prefetch_row(indices + n, n * sizeof(I));
+    return indices;
+  }
+  // The longer axis is the inner loop.
+  const auto each = [=](int64_t lines, int64_t line_step, int64_t from_line_step, int64_t length,
+                        int64_t step, int64_t from_step) MASKOPS_INLINE_LAMBDA {
+    for (int64_t line = 0; line < lines; ++line) {
+      I* to = copy + line * line_step;
+      const I* from = indices + line * from_line_step;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < length; ++i) to[i * step] = from[i * from_step];
     }
-    const auto place = [=, first = base->first](int64_t, uint64_t at) {
-      return first + at * stride;
-    };
-    return place_run(targets, indices, columns, 1, place) < 0;
+  };
+  columns >= 16 || columns >= rows ? each(rows, columns, row_step, columns, 1, column_step)
+                                   : each(columns, 1, column_step, rows, columns, row_step);
+  return copy;
+}
+
+template <class I>
+bool add_typed_index(int64_t* __restrict targets, int64_t rows, int64_t columns,
+                     const IndexBlock block, const Ramp* base) {
+  alignas(64) I copy[kMostEntries];
+  const I* indices = dense_indices(copy, rows, columns, block);
+  const int64_t n = rows * columns;
+  const uint64_t stride = block.stride;
+  // Calls add(base_of), with what each target has before this index is added.
+  const auto with_base = [=](auto add) MASKOPS_INLINE_LAMBDA {
+    if (base && base->column_step == 0 && (rows == 1 || base->row_step == 0)) {
+      return add([first = base->first](int64_t) { return first; });
+    }
+    if (base) write_ramp(targets, rows, columns, *base);
+    return add([=](int64_t i) { return targets[i]; });
+  };
+  if constexpr (sizeof(I) == 4) {
+    if (stride <= UINT32_MAX &&
+        are_below(reinterpret_cast<const int32_t*>(indices), n, block.bound)) {
+      return with_base([=](auto base_of) {
+        for (int64_t i = 0; i < n; ++i) targets[i] = base_of(i) + scaled(indices[i], stride);
+        return false;
+      });
+    }
   }
-  if (base) write_ramp(targets, rows, columns, *base);
-  if (block.ramp.row_step == columns * block.ramp.column_step) {
-    columns *= rows;
-    rows = 1;
-  }
-  int64_t all = 0;
-  for (int64_t row = 0; row < rows; ++row, targets += columns) {
-    const I* from = indices + row * block.ramp.row_step;
-    const auto place = [=](int64_t i, uint64_t at) { return targets[i] + at * stride; };
-    all |= block.ramp.column_step == 1
-               ? place_run(targets, from, columns, 1, place)
-               : place_run(targets, from, columns, block.ramp.column_step, place);
-  }
-  return all < 0;
+  const int64_t wrap_by = std::is_signed_v<I> ? block.wrap_by : 0;  // known when compiled
+  return with_base([=](auto base_of) {
+    int64_t all = 0;
+    for (int64_t i = 0; i < n; ++i) {
+      // Unsigned, since a bad position may overflow before it is replaced.
+      const uint64_t position = from_front(int64_t(indices[i]), wrap_by);
+      const int64_t target = int64_t(base_of(i) + position * stride);
+      all |= targets[i] = position < uint64_t(block.bound) ? target : kDropped;
+    }
+    return all < 0;
+  });
 }
 
 inline bool add_index(DType dtype, int64_t* targets, int64_t rows, int64_t columns,

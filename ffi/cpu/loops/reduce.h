@@ -237,8 +237,10 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
                                   entries.count, rows.width, fetches, rows.long_source};
   if (rows.target_step == 1 && rows.source_step == 1) {
     if constexpr (kHasWords) {
-      if (rows.width > 4 && rows.width < 8) return combine_overlapping<R, 4>(located);
-      if (rows.width > 8 && rows.width < 16) return combine_overlapping<R, 8>(located);
+      // A row that was just written in overlapping blocks is slow to read again.
+      const int64_t width = rows.has_runs ? 0 : rows.width;
+      if (width > 4 && width < 8) return combine_overlapping<R, 4>(located);
+      if (width > 8 && width < 16) return combine_overlapping<R, 8>(located);
     }
     return combine_rows(located, Step<1>(), Step<1>());
   }

@@ -25,13 +25,9 @@ MASKOPS_INLINE void prefetch_block(const T* first, int64_t step = 1) {
   }
 }
 
-// For a stride of 32 bits. Most instruction sets have no product of 64-bit vectors, and this one
+// Most instruction sets have no product of 64-bit vectors, and this one
 // is several times as quick as what the compiler builds in its place.
-MASKOPS_INLINE void scale_indices(int64_t* __restrict out, const RawIndices raw, int64_t n) {
-  for (int64_t i = 0; i < n; ++i) {
-    out[i] = raw.first + int64_t(uint64_t{uint32_t(raw.indices[i])} * uint32_t(raw.stride));
-  }
-}
+MASKOPS_INLINE int64_t scaled(uint32_t index, uint32_t stride) { return uint64_t{index} * stride; }
 
 // Offsets are computed first, in vectors, as that takes as long as moving a narrow row. The last
 // is repeated for kRowsAhead entries, so that a loop can look ahead without a test.
@@ -59,7 +55,7 @@ using Offsets = int64_t[kMostEntries + kRowsAhead];
                           entries.raw.stride * scale};
   const int64_t count = entries.count;
   if (!entries.targets && raw.stride <= UINT32_MAX) {
-    scale_indices(offsets, raw, count);
+    for (int64_t i = 0; i < count; ++i) offsets[i] = raw.first + scaled(raw.indices[i], raw.stride);
   } else {
     for (int64_t i = 0; i < count; ++i) offsets[i] = target_of(entries, i) * scale;
   }
