@@ -14,7 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jax_maskops import _dtypes
 from jax_maskops._lowering import sharding
 from jax_maskops._lowering.bounds import Bounds
-from jax_maskops._lowering.origins import counted_axis, is_constant
+from jax_maskops._lowering.origins import counted_axis, is_constant, store_repeated_rows
 from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Attribute, Site, Typed
@@ -218,6 +218,11 @@ class Scatter(Indexed, name="scatter"):
     def combines_x(self) -> bool:
         """Whether x takes part. A neutral x may, which saves finding the cells that get updates."""
         return self.include_self or (self.neutral_x and not self.count_ties)
+
+    def lower(self, ctx: Context, *values: ir.Value) -> Sequence[ir.Value]:
+        if (site := cpu_site(ctx, values)) and routing.stores_repeated_rows(site):
+            store_repeated_rows(dict(self.named(values))["updates"])
+        return super().lower(ctx, *values)
 
     def results(self, token: Aval, x: Aval, updates: Aval, *indices: Aval) -> list[Result]:
         return [Result(x.shape, x.dtype), Result(x.shape, np.uint32)][: 1 + self.count_ties]

@@ -135,6 +135,12 @@ def stores_checked(site: Site) -> bool:
     return not _why_no_kernel(site) and max(operand.size for operand in site.operands) > FEW_INDICES
 
 
+def stores_repeated_rows(site: Site) -> bool:
+    """Whether a CPU scatter has the rows that are broadcast into its updates computed only once."""
+    _token, _x, updates, *_indices = site.operands
+    return not _why_no_kernel(site) and updates.size > FEW_INDICES
+
+
 def axes_to_move_last(scatter: Scatter, site: Site) -> frozenset[int]:
     """Windows that a CPU kernel takes last, since XLA would transpose the larger updates for it."""
     _token, x, updates, *_indices = site.operands
