@@ -1,6 +1,15 @@
 """Whole programs, each written once over a set of operations: ours, or hand-written jnp."""
 
-from benchmarks.programs import fragments, graphs, language, retrieval, science, simulation, vision
+from benchmarks.programs import (
+    fragments,
+    graphs,
+    language,
+    retrieval,
+    science,
+    simulation,
+    tables,
+    vision,
+)
 from benchmarks.programs.ops import PROGRAMS
 
 __all__ = [
@@ -11,5 +20,6 @@ __all__ = [
     "retrieval",
     "science",
     "simulation",
+    "tables",
     "vision",
 ]

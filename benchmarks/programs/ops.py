@@ -63,6 +63,27 @@ class Plain:
         return top if fill_value is None else jnp.where(top == -jnp.inf, fill_value, top)
 
     @staticmethod
+    def segment_std(x: Array, ids: Array, n: int) -> Array:
+        return jnp.sqrt(Plain.segment_mean((x - Plain.segment_mean(x, ids, n)[ids]) ** 2, ids, n))
+
+    @staticmethod
+    def bincount(x: Array, weights: Array, length: int) -> Array:
+        return jnp.bincount(x, weights, length=length)
+
+    @staticmethod
+    def nonzero(x: Array, size: int, as_tuple: bool, fill_value: int) -> Any:
+        found = jnp.nonzero(x, size=size, fill_value=fill_value)
+        return found if as_tuple else jnp.stack(found, 1)
+
+    @staticmethod
+    def repeat_interleave(x: Array, repeats: Array, dim: int, output_size: int) -> Array:
+        return jnp.repeat(x, repeats, dim, total_repeat_length=output_size)
+
+    @staticmethod
+    def edge_dot(a: Array, a_ids: Array, b: Array, b_ids: Array) -> Array:
+        return (a[a_ids] * b[b_ids]).sum(-1)
+
+    @staticmethod
     def index_select(x: Array, dim: int, index: Array) -> Array:
         return x[*[slice(None)] * dim, index]
 
