@@ -41,7 +41,8 @@ void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, i
   const auto add_block = [&, counts](const Entries& block) {
     combine.entries(acc, block, walk.rows());
     if (!counts) return;
-    for (int64_t target : std::span(block.targets, block.count)) ++counts[target];
+    const Entries own = block;  // local, so that no count can alias it
+    for (int64_t i = 0; i < own.count; ++i) ++counts[target_of(own, i)];
   };
 
   pool.run(owners, [&](int64_t owner) {
@@ -53,7 +54,7 @@ void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, i
     const auto add_up_to = [&](int64_t stop) {
       const int64_t start = std::exchange(done, stop);
       if (owners > 1) return walk.pairs_within(start, stop, low, high, add_block);
-      counts ? walk.pairs(start, stop, add_block) : walk.combine(combine, acc, start, stop);
+      counts ? walk.raw_pairs(start, stop, add_block) : walk.combine(combine, acc, start, stop);
     };
     for (const LongSums::Stop& stop : long_sums.stops()) {
       if (owns(stop)) add_up_to(stop.entry), long_sums.set_aside(stop);

@@ -539,16 +539,18 @@ def _spread(
 
     # Equal rows less their maximum are exactly 0, which less their rounded mean they may not be.
     rows -= for_each_row(_reduced(address, "amax", shape, lax.stop_gradient(rows)))
-    # Padding may hold anything, and must not reach a gradient.
-    rows = jnp.where(for_each_row(constant(True, shape, np.bool_)), rows, zero)
-    rows -= for_each_row(_reduced(address, "mean", shape, rows))
-    squares = _reduced(address, "sum", shape, rows * rows)
+    if not address.gather.checked:  # padding may hold anything, and must not reach a gradient
+        rows = jnp.where(for_each_row(constant(True, shape, np.bool_)), rows, zero)
     counts = address.gather.counts(address.token, shape, address.indices)
-    divisors = sharded_like(broadcast(counts, shape), jax.typeof(squares)).astype(rows.dtype) - ddof
+    totals = _reduced(address, "sum", shape, rows)
+    counts = sharded_like(broadcast(counts, shape), jax.typeof(totals)).astype(rows.dtype)
+    rows -= for_each_row(totals / jnp.maximum(counts, zero + 1))
+    squares, divisors = _reduced(address, "sum", shape, rows * rows), counts - ddof
     has_spread = (divisors > 0) & (squares != 0 if takes_root else True)
     variance = jnp.where(has_spread, squares, zero + 1) / jnp.maximum(divisors, zero + 1)
     spread = jnp.sqrt(variance) if takes_root else variance
-    return jnp.where(has_spread, spread, zero).astype(data.dtype)
+    # XLA would repeat these steps for each row that reads the result.
+    return lax.optimization_barrier(jnp.where(has_spread, spread, zero).astype(data.dtype))
 
 
 def _locate(call: Call, reduce: str, count: int, axis: int, data: Array, ids: Ids) -> Array:

@@ -1,6 +1,7 @@
 """Scatters with the kernels' guarantees, which XLA's own do not give."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -33,6 +34,7 @@ class Scatter:
     devices: int = 1  # that XLA may divide an array between
     neutral_x: bool = False  # x is all the reduction's identity
     deterministic: bool = False
+    scales_on_overflow: bool = False  # a mean tries the bare sum first
 
     def assign(self, x: Array, updates: Array, superseded: Array | None = None) -> Array:
         """`superseded` marks the updates that have a later duplicate, if that is known."""
@@ -184,7 +186,14 @@ class Scatter:
             return lax.complex(*(self._mean(*part, counts, part[0].dtype) for part in parts))
         if x.dtype == np.float64 or given == np.float16:
             return self._combine("sum", x, updates) / counts.astype(x.dtype)
-        # A power of two below 1 / count changes no digit, and keeps the sum from overflowing.
+        scaled = functools.partial(self._scaled_mean, x, updates, counts)
+        if not self.scales_on_overflow:
+            return scaled()
+        total = self._combine("sum", x, updates)
+        return lax.cond(jnp.isfinite(total).all(), lambda: total / counts.astype(x.dtype), scaled)
+
+    def _scaled_mean(self, x: Array, updates: Array, counts: Array) -> Array:
+        """A power of two below 1 / count changes no digit, and keeps the sum from overflowing."""
         exponent = (counts.dtype.itemsize * 8 - lax.clz(counts)).astype(np.int32)
         scale = ((np.int32(127) - exponent) << np.int32(23)).view(np.float32)
         scaled = updates * self._for_each_update(scale)

@@ -278,6 +278,8 @@ class Scatter(Indexed, name="scatter"):
         if routing.merges_indices(self, site):
             targets = targets.merged()
         results = self._plain(site, targets, x.reshape(targets.x_shape), updates)
+        if routing.reduces_many_on_cpu(self, site):
+            results = list(map(lax.optimization_barrier, results))
         return [result.reshape(x.shape) for result in results]
 
     def _plain(self, site: Site, targets: Targets, x: Array, updates: Array) -> list[Array]:
@@ -288,6 +290,7 @@ class Scatter(Indexed, name="scatter"):
             devices=site.devices,
             neutral_x=self.neutral_x,
             deterministic=self.deterministic,
+            scales_on_overflow=routing.reduces_many_on_cpu(self, site),
         )
         if self.unique:
             return [scatter.assign(x, updates, superseded=jnp.array(False))]

@@ -141,6 +141,18 @@ def stores_repeated_rows(site: Site) -> bool:
     return not _why_no_kernel(site) and updates.size > FEW_INDICES
 
 
+def reduces_many_on_cpu(scatter: Scatter, site: Site) -> bool:
+    """Whether a plain scatter has so many updates that a pass over its result costs little.
+
+    The result is then stored, or XLA would repeat its last steps for each row that looks it up.
+    And a mean tests its sums for overflow, which spares the pass that scales the updates.
+    """
+    _token, x, _updates, *indices = site.operands
+    if site.platform != "cpu" or _why_no_kernel(site):
+        return False
+    return _points(scatter, x, indices) > max(SPARSE * x.size, FEW_INDICES)
+
+
 def axes_to_move_last(scatter: Scatter, site: Site) -> frozenset[int]:
     """Windows that a CPU kernel takes last, since XLA would transpose the larger updates for it."""
     _token, x, updates, *_indices = site.operands

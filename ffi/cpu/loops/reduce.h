@@ -215,7 +215,8 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
     return combine_reversed(combine_entries<R>, sizeof(T), data, block, layout);
   }
 
-  constexpr bool kHasWords = kIsTuned<R> && sizeof(T) == 4 && sizeof(Acc) == 4;
+  constexpr bool kHasWords =
+      kIsTuned<R> && sizeof(T) == 4 && (sizeof(Acc) == 4 || std::is_same_v<Acc, double>);
   if constexpr (kHasWords) {
     const RawIndices raw = entries.raw;
     if (rows.width <= 4 && !entries.targets && !entries.sources && rows.target_step == 1 &&
@@ -236,7 +237,7 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
   const LocatedRows<R> located = {cells,         values,     targets, sources,
                                   entries.count, rows.width, fetches, rows.long_source};
   if (rows.target_step == 1 && rows.source_step == 1) {
-    if constexpr (kHasWords) {
+    if constexpr (kHasWords && sizeof(Acc) == 4) {
       // A row that was just written in overlapping blocks is slow to read again.
       const int64_t width = rows.has_runs ? 0 : rows.width;
       if (width > 4 && width < 8) return combine_overlapping<R, 4>(located);
