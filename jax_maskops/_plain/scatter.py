@@ -190,7 +190,8 @@ class Scatter:
         if not self.scales_on_overflow:
             return scaled()
         total = self._combine("sum", x, updates)
-        return lax.cond(jnp.isfinite(total).all(), lambda: total / counts.astype(x.dtype), scaled)
+        mean, fits = total / counts.astype(x.dtype), jnp.isfinite(total)
+        return lax.cond(fits.all(), lambda: mean, lambda: jnp.where(fits, mean, scaled()))
 
     def _scaled_mean(self, x: Array, updates: Array, counts: Array) -> Array:
         """A power of two below 1 / count changes no digit, and keeps the sum from overflowing."""

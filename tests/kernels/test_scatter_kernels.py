@@ -216,6 +216,26 @@ def test_reductions(name):
             check_reduction(problem, rng, reduce, include_self, dtype)
 
 
+@pytest.mark.parametrize(
+    ("strategy", "kind", "arguments"),
+    [
+        ("tables", rows, ((2, 9_001), 0, 3)),
+        ("tables", elements, ((2, 50), 1, (2, 9_001))),
+        ("runs", rows, ((40, 8), 0, 3_001, "sorted")),
+        ("runs", rows, ((4, 40), 0, 3_001, "sorted")),
+        ("sort", rows, ((9_001, 5), 0, 1_500)),
+    ],
+    ids=["long rows", "long lines", "short runs", "long runs", "listed rows"],
+)
+def test_halves_are_widened_in_stages(strategy, kind, arguments):
+    """Rows, lines and runs that are longer than a stage of 4,096 elements, and some that fit."""
+    rng = np.random.default_rng(0)
+    problem = kind(rng, *arguments)
+    with reaching(strategy):
+        check_reduction(problem, rng, "mean", False, "float16")
+        check_reduction(problem, rng, "prod", True, "bfloat16")
+
+
 def random_problem(rng):
     """Sizes spread over several orders of magnitude, for the plans between the named ones."""
 

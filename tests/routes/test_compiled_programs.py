@@ -324,3 +324,16 @@ def test_updates_from_a_read_with_a_batch_axis_after_its_slices():
 
     counts = np.sum(ids == np.arange(5)[:, None, None, None], 1)
     np.testing.assert_allclose(jax.jit(update)(x, ids), x * (1 + counts), 1e-5)
+    text = jax.jit(update).lower(x, ids).as_text()
+    assert len(re.findall(r"transpose.*-> tensor<200x8x8xf32>", text)) == 1
+
+
+@pytest.mark.parametrize("implementation", [None, "xla"])
+def test_a_row_that_is_broadcast_into_the_updates_is_computed_once(implementation):
+    def windowed(rows, ids):
+        return mo.segment_sum(rows * jnp.hanning(130), ids, 9, implementation=implementation)
+
+    rows, ids = np.ones((900, 130), np.float32), np.arange(900, dtype=np.int32) % 9
+    compiled = jax.jit(windowed).lower(rows, ids).compile()
+    assert re.search(r"= f32\[(1,)?130\]\S* fusion\(", compiled.as_text())
+    np.testing.assert_allclose(compiled(rows, ids), np.tile(100 * np.hanning(130), (9, 1)), 0, 1e-3)

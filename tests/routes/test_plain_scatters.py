@@ -215,6 +215,15 @@ def test_a_mean_keeps_the_range_of_its_type(cells, dtype):
     np.testing.assert_allclose(np.asarray(found[:3], float), values.astype(float), 1e-6)
 
 
+@pytest.mark.parametrize("first", [2.0, -3e38, np.inf, np.nan])
+def test_a_mean_of_many_scales_its_terms_only_after_an_overflow(first):
+    ids = np.arange(90_000, dtype=np.int32) % 3
+    mean = jax.jit(lambda data: mo.segment_mean(data, ids, 3, **PLAIN))
+    data = np.float32([first, 1e-36, 0.5])[ids]
+    assert "stablehlo.case" in mean.lower(data).as_text()
+    np.testing.assert_allclose(mean(data), data[:3], 1e-4)
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32])
 @pytest.mark.parametrize("count", [46_339, 100_000])
 def test_an_integer_mean_is_exact_with_the_largest_remainders(count, dtype):
