@@ -234,6 +234,7 @@ def test_halves_are_widened_in_stages(strategy, kind, arguments):
     with reaching(strategy):
         check_reduction(problem, rng, "mean", False, "float16")
         check_reduction(problem, rng, "prod", True, "bfloat16")
+        check_ties(problem, rng, "float16", 1e-3)
 
 
 def random_problem(rng):
@@ -306,10 +307,10 @@ def test_gather_and_aliased_or_constant_operands(name):
     assert np.array_equal(filled.ravel(), expected(problem, x, 2, "assign"))
 
 
-def gradients(problem, rng, reduce):
+def gradients(problem, rng, reduce, dtype="float32"):
     shapes = (problem.x_shape, problem.targets.shape)
-    x, updates = (draw(rng, shape, reduce, "float32") for shape in shapes)
-    cotangent = rng.integers(1, 9, x.shape).astype(np.float32)
+    x, updates = (draw(rng, shape, reduce, dtype) for shape in shapes)
+    cotangent = rng.integers(1, 9, x.shape).astype(dtype)
 
     def pull_back(x, updates, cotangent, *indices):
         return jax.vjp(lambda *a: problem.write(*a, reduce, True, *indices), x, updates)[1](
@@ -326,17 +327,22 @@ def gradients(problem, rng, reduce):
     )
 
 
-@every_problem
-def test_ties_share_the_gradient(name):
-    rng, problem = build(name)
-    with as_planned(name, "wide accumulators"):
-        x, targets, values, cotangent, of_x, of_updates = gradients(problem, rng, "amax")
+def check_ties(problem, rng, dtype="float32", tolerance=1e-6):
+    x, targets, values, *found = gradients(problem, rng, "amax", dtype)
+    cotangent, of_x, of_updates = (array.astype(np.float64) for array in found)
     best = x.copy()
     np.maximum.at(best, targets, values)
     tied = values == best[targets]
     share = cotangent / (np.bincount(targets, tied, x.size) + (x == best))
-    assert np.allclose(of_x, share * (x == best), 1e-6, 0)
-    assert np.allclose(of_updates, share[targets] * tied, 1e-6, 0)
+    assert np.allclose(of_x, share * (x == best), tolerance, 0)
+    assert np.allclose(of_updates, share[targets] * tied, tolerance, 0)
+
+
+@every_problem
+def test_ties_share_the_gradient(name):
+    rng, problem = build(name)
+    with as_planned(name, "wide accumulators"):
+        check_ties(problem, rng)
 
 
 @every_problem
