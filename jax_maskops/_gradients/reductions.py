@@ -11,11 +11,12 @@ from jax import Array, lax
 
 from jax_maskops import _dtypes
 from jax_maskops._gradients.rule import from_reverse
-from jax_maskops._plain.scatter import SPARSE, ties_with
+from jax_maskops._plain.scatter import ties_with
 from jax_maskops._primitives.check import After
 from jax_maskops._primitives.indexed import GatherTies, OtherFactors, Scatter, filled
 from jax_maskops._primitives.kernel import ByName, constant, constant_like
 from jax_maskops._primitives.ordering import OrderedScatter
+from jax_maskops._shapes.layout import is_sparse
 
 
 def reduce_into(scatter: Scatter, token: Array, x: Array, *others: Array) -> Array:
@@ -82,8 +83,7 @@ def _extremum_backward(
     share = _share(ct, ties)
     candidates = filled(lax.stop_gradient(updates), scatter.layout, x, indices)
     gather_ties = GatherTies(scatter.layout, **scatter.options)
-    surplus = x.size - SPARSE * candidates.size
-    if isinstance(surplus, int) and surplus > 0:  # dividing all of x would take most of the time
+    if is_sparse(x.size, candidates.size):  # dividing all of x would take most of the time
         counts = jnp.maximum(scatter.gather().prefer_xla()(token, ties, *indices), np.uint32(1))
         spread = _share(gather_ties(token, ct, best, candidates, *indices), counts)
     else:

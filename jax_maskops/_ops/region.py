@@ -14,10 +14,9 @@ from jax import Array, lax
 from jax_maskops import _dtypes
 from jax_maskops._ops.call import Address, Call, clipped, with_shape
 from jax_maskops._plain.addressing import resolved
-from jax_maskops._plain.scatter import SPARSE
 from jax_maskops._primitives.check import UNCHECKED, After
 from jax_maskops._primitives.statuses import Range
-from jax_maskops._shapes.layout import Layout, Window
+from jax_maskops._shapes.layout import Layout, Window, is_sparse
 from jax_maskops._shapes.numpy_index import Shifted
 
 
@@ -78,9 +77,8 @@ class Region:
             (1 if at in starts else size) if window is None else _span(window, size)
             for at, (window, size) in enumerate(zip(layout.targets, x.shape, strict=True))
         ]
-        surplus = math.prod(block) - SPARSE * math.prod(address.update_shape(x))
-        is_sparse = isinstance(surplus, int) and surplus > 0
-        if is_sparse or 0 in x.shape or jax.typeof(x).sharding.mesh.explicit_axes:  # cannot be cut
+        few = is_sparse(math.prod(block), math.prod(address.update_shape(x)))
+        if few or 0 in x.shape or jax.typeof(x).sharding.mesh.explicit_axes:  # cannot be cut
             self.address = self._with_index_arrays(starts)
         else:
             self._cut(starts, block)

@@ -15,8 +15,8 @@ from jax_maskops import _dtypes
 from jax_maskops._plain import long_sums
 from jax_maskops._plain.runs import Runs
 from jax_maskops._plain.targets import LAUNCH_COST, Targets
+from jax_maskops._shapes.layout import is_sparse
 
-SPARSE = 4  # an x this many times as large as the updates is touched only where they go
 MOST_NARROW_MEAN = 46_340  # operands; the remainders of more could overflow an int32
 
 
@@ -50,7 +50,7 @@ class Scatter:
             return x
         if x.dtype == np.bool_:
             reduce = {"sum": "amax", "prod": "amin"}.get(reduce, reduce)
-        if not self._is_sparse:
+        if not is_sparse(x.size, math.prod(self.targets.update_shape)):
             return self._reduce_densely(reduce, x, updates, include_self)
         if reduce == "mean" or self._widens(reduce, x.dtype):
             return self._reduce_in_copy(reduce, x, updates, include_self)
@@ -67,11 +67,6 @@ class Scatter:
         own = (ties_with(x, best) & include_self).astype(np.uint32)
         hits = ties_with(updates, cells.gather(best, checked=True)).astype(np.uint32)
         return jnp.maximum(cells.scatter(lax.scatter_add, own, hits), np.uint32(1))
-
-    @property
-    def _is_sparse(self) -> bool:
-        surplus = math.prod(self.targets.x_shape) - SPARSE * math.prod(self.targets.update_shape)
-        return isinstance(surplus, int) and surplus >= 0
 
     def _widens(self, reduce: str, dtype: np.dtype) -> bool:
         """A sum or a product of just two numbers rounds once anyway."""

@@ -19,9 +19,8 @@ from jax_maskops import _dtypes
 from jax_maskops._lowering.backends import BACKENDS, warn_of_plain_jax, why_no_cuda
 from jax_maskops._lowering.site import Operand, Site, Typed
 from jax_maskops._plain.long_sums import LONG_SUM
-from jax_maskops._plain.scatter import SPARSE
 from jax_maskops._plain.targets import LAUNCH_COST
-from jax_maskops._shapes.layout import Shape
+from jax_maskops._shapes.layout import SPARSE, Shape, is_sparse
 
 if TYPE_CHECKING:
     from jax_maskops._primitives.graph import OnEdges, Propagate
@@ -170,10 +169,9 @@ def merges_indices(scatter: Scatter, site: Site) -> bool:
     only many updates make up for.
     """
     _token, x, _updates, *indices = site.operands
-    surplus = x.size - SPARSE * _points(scatter, x, indices)
-    return (
-        site.platform == "cpu" and not site.partitioned and isinstance(surplus, int) and surplus < 0
-    )
+    if site.platform != "cpu" or site.partitioned:
+        return False
+    return not is_sparse(x.size, _points(scatter, x, indices))
 
 
 def adds_by_rows(expand: Expand, x: Typed) -> bool:

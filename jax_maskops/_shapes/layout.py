@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 Shape = tuple[int, ...]
 
+SPARSE = 4  # an x this many times as large as the updates is touched only where they go
+
 
 class Window(NamedTuple):
     """An axis of x that follows one axis of the updates: x at start + step * position."""
@@ -134,3 +136,9 @@ class Layout:
         if x_axis is not None:
             targets.insert(x_axis, Window(new))
         return Layout(tuple(targets), self.rank + 1, self.wrap)
+
+
+def is_sparse(x_size: int, updates: int) -> bool:
+    """Whether x is known to be so much larger than the updates that a pass over it would show."""
+    surplus = x_size - SPARSE * updates
+    return isinstance(surplus, int) and surplus >= 0

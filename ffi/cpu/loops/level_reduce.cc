@@ -1,4 +1,5 @@
 // The scatter loops of one level, which compile beside those of level.cc and under the same rules.
+#include "cpu/loops/accumulators.h"
 #include "cpu/loops/widened.h"
 
 namespace maskops::cpu::avx2 {

@@ -1,23 +1,11 @@
-// The loops of a scatter, for any functor of common/reductions.h.
+// The loops that combine a block of entries into their targets, for any functor of
+// common/reductions.h.
 #pragma once
 
 #include "cpu/loops/rows.h"
 #include "cpu/loops/runs.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
-
-template <class R>
-void clear(char* data, int64_t n) {
-  auto* acc = reinterpret_cast<typename R::Acc*>(data);
-  for (int64_t i = 0; i < n; ++i) acc[i] = R::identity();
-}
-
-template <class R>
-void merge(char* data, const char* later_data, int64_t n) {
-  auto* __restrict acc = reinterpret_cast<typename R::Acc*>(data);
-  const auto* later = reinterpret_cast<const typename R::Acc*>(later_data);
-  for (int64_t i = 0; i < n; ++i) acc[i] = R::combine(acc[i], later[i]);
-}
 
 // In level.cc.
 void gather(int64_t item, char* out, const char* x, const int64_t* targets, int64_t count,
@@ -268,140 +256,6 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
       *acc = R::combine(*acc, lift<R, true>(*row));
     }
   }
-}
-
-// Takes rows off the front of lines that share their indices, four at a time: each index is then
-// read once, and updates of a hot cell need not wait for each other.
-template <class R>
-MASKOPS_INLINE void combine_in_fours(char* data, Lines& lines) {
-  const int32_t* indices = first_index(lines);
-  const int64_t target_step = lines.target.row_step, source_step = lines.source.row_step;
-  for (; lines.rows >= 4; lines.rows -= 4) {
-    auto* cells = reinterpret_cast<typename R::Acc*>(data) + lines.target.first;
-    const auto* values =
-        reinterpret_cast<const typename R::Value*>(lines.values) + lines.source.first;
-    for (int64_t i = 0; i < lines.columns; ++i, values += lines.source.column_step) {
-      int64_t position = indices[i];
-      if (!resolve(position, lines.index)) continue;
-#pragma GCC unroll 4
-      for (int row = 0; row < 4; ++row) {
-        auto& cell = cells[position + row * target_step];
-        cell = R::combine(cell, lift<R, true>(values[row * source_step]));
-      }
-    }
-    lines.target.first += 4 * target_step;
-    lines.source.first += 4 * source_step;
-  }
-}
-
-template <class R>
-void combine_lines(char* data, const Lines& block) {
-  using Acc = typename R::Acc;
-  using T = typename R::Value;
-  Lines lines = block;
-  // The processor overlaps the misses of a short loop on a table in L2 well enough by itself.
-  const bool fetches = lines.index.bound * lines.index.stride * sizeof(Acc) > kCoreCacheBytes;
-  const int64_t stride = lines.index.stride, step = lines.target.column_step;
-  const Ramp index = lines.index.ramp;
-  const bool is_simple = stride == 1 && step == 0;
-  if constexpr (kIsTuned<R>) {
-    if (!fetches && is_simple && index.row_step == 0 && lines.target.row_step != 0)
-      combine_in_fours<R>(data, lines);
-  }
-  const bool is_strip = index.row_step > lines.columns;
-  const int64_t ahead = is_strip && step != 0 ? index.row_step : kElementsAhead;
-  const auto each = [&](int64_t stride, int64_t target_step,
-                        int64_t source_step) MASKOPS_INLINE_LAMBDA {
-    const int32_t* indices = first_index(lines);
-    const T* values = reinterpret_cast<const T*>(lines.values) + lines.source.first;
-    Acc* cells = reinterpret_cast<Acc*>(data) + lines.target.first;
-    const auto combine = [&](int64_t i) MASKOPS_INLINE_LAMBDA {
-      int64_t position = indices[i];
-      if (!resolve(position, lines.index)) return;
-      Acc& cell = cells[position * stride + i * target_step];
-      cell = R::combine(cell, lift<R, true>(values[i * source_step]));
-    };
-    for (int64_t row = 0; row < lines.rows; ++row) {
-      if (is_strip && row + kAhead < lines.rows) {
-        prefetch_row(indices + kAhead * index.row_step, lines.columns * sizeof(*indices));
-        prefetch_row(values + kAhead * lines.source.row_step, lines.columns * sizeof(T));
-      }
-      int64_t i = 0;
-      if (fetches) {
-        const int64_t known = (lines.rows - 1 - row) * index.row_step + lines.columns - ahead;
-        for (const int64_t end = known < lines.columns ? known : lines.columns; i < end; ++i) {
-          // The address is an integer, since the index is unchecked and may point outside the
-          // array.
-          const uintptr_t offset = indices[i + ahead] * uintptr_t(stride) + i * target_step;
-          prefetch_line<kL1>(reinterpret_cast<void*>(uintptr_t(cells) + offset * sizeof(Acc)));
-          combine(i);
-        }
-      }
-#pragma GCC unroll 4
-      for (; i < lines.columns; ++i) combine(i);
-      indices += index.row_step;
-      values += lines.source.row_step;
-      cells += lines.target.row_step;
-    }
-  };
-  if constexpr (kIsTuned<R>) {
-    if (is_simple && lines.source.column_step == 1) return each(1, 0, 1);
-  }
-  if constexpr (std::is_same_v<R, Sum<uint32_t>> || std::is_same_v<R, Sum<uint64_t>>) {
-    if (is_simple && lines.source.column_step == 0) return each(1, 0, 0);  // counting
-  }
-  each(stride, step, lines.source.column_step);
-}
-
-// The same reduction of f32.
-template <template <class...> class Reduction, class T, class... Acc>
-Reduction<float, Acc...> of_floats(Reduction<T, Acc...>);
-template <class T, bool kMax>
-TiedExtremum<float, kMax> of_floats(TiedExtremum<T, kMax>);
-
-template <class R, class Acc = typename R::Acc, class T = typename R::Value>
-MASKOPS_INLINE void finish_row(T* __restrict out, uint32_t* __restrict ties, int64_t step,
-                               const Acc* __restrict acc, int64_t width, int64_t count,
-                               bool include_self) {
-  if constexpr (std::is_same_v<T, Half> && std::is_floating_point_v<Acc>) {
-    for (; step == 1 && width >= kHalves; width -= kHalves, out += kHalves, acc += kHalves) {
-      float own[kHalves];
-      to_floats(own, out);
-      finish_row<decltype(of_floats(R()))>(own, ties, 1, acc, kHalves, count, include_self);
-      to_halves(out, own);
-    }
-  }
-  const auto each = [=](int64_t i, auto) {
-    const Acc total = include_self ? R::combine(R::lift(out[i * step]), acc[i]) : acc[i];
-    out[i * step] = R::lower(total, count + include_self);
-    if constexpr (kCountsTies<R>) ties[i * step] = uint32_t(total.ties);
-  };
-  // Converting halves one at a time, as in the tail of a plain loop, is slow.
-  if constexpr (kIsHalf<T>) {
-    if (step == 1) return for_columns<T>(width, each);
-  }
-  for (int64_t i = 0; i < width; ++i) each(i, 0);
-}
-
-template <class R>
-void finish(const Finish& request) {
-  const Finish f = request;
-  auto* out = reinterpret_cast<typename R::Value*>(f.out);
-  const auto* acc = reinterpret_cast<const typename R::Acc*>(f.acc);
-  if (!f.counts) return finish_row<R>(out, f.ties, 1, acc, f.cells * f.width, 1, true);
-  const auto offset_of = [=](int64_t cell) {
-    return f.offsets ? f.offsets[cell] : cell * f.cell_step;
-  };
-  const auto each = [&](int64_t width, int64_t step) {
-    for (int64_t cell = 0; cell < f.cells; ++cell) {
-      if (f.counts[cell] == 0) continue;
-      const int64_t at = offset_of(cell);
-      finish_row<R>(out + at, kCountsTies<R> ? f.ties + at : nullptr, step, acc + cell * width,
-                    width, f.counts[cell], f.include_self);
-    }
-  };
-  if (f.width == 1) return each(1, 1);
-  f.column_step == 1 ? each(f.width, 1) : each(f.width, f.column_step);
 }
 
 }  // namespace maskops::cpu::MASKOPS_LEVEL

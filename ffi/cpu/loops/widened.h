@@ -2,6 +2,7 @@
 // loops of f32.
 #pragma once
 
+#include "cpu/loops/lines.h"
 #include "cpu/loops/reduce.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
