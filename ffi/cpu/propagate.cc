@@ -134,7 +134,7 @@ class Worker {
     return p_.tie_counts ? p_.tie_counts + segment * blocking_.row : nullptr;
   }
 
-  // The number of segments from `first` on that have no edges, if it is at least a group's.
+  // How many segments from `first` on have no edges, counted in whole groups.
   int64_t take_empty(int64_t first, int64_t end) const {
     const Numbers starts = p_.sorted.starts;
     int64_t past = first;

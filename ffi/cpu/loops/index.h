@@ -51,7 +51,7 @@ MASKOPS_INLINE const I* dense_indices(I* __restrict copy, int64_t rows, int64_t 
     prefetch_row(indices + n, n * sizeof(I));
     return indices;
   }
-  // The longer axis is the inner loop.
+  // Many short rows are copied column by column.
   const auto each = [=](int64_t lines, int64_t line_step, int64_t from_line_step, int64_t length,
                         int64_t step, int64_t from_step) MASKOPS_INLINE_LAMBDA {
     for (int64_t line = 0; line < lines; ++line) {
