@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kLeastOrderedEntries = 2048;
 // With more reachable elements than this for each update, a pass over them costs more than a sort.
 constexpr int64_t kSparse = 4;
+// The same for a table of single halves that needs no counts, whose passes are all in vectors.
+constexpr int64_t kSparseHalves = 16;
 
 // Narrow runs that cannot be updated in place must be this long on average to beat a table.
 constexpr int64_t kLeastRunBesideTable = 12;
@@ -51,18 +53,26 @@ int64_t row_width(const Indexed& indexed) {
   return indexed.has_rows() ? indexed.space.inner_size() : 1;
 }
 
+bool is_too_sparse_for_tables(const ScatterProblem& problem, const Indexed& indexed) {
+  const bool is_cheap = is_half(problem.out.dtype) && problem.include_self && !indexed.has_rows() &&
+                        (problem.reduce == Reduce::kSum || problem.reduce == Reduce::kProd);
+  return indexed.space.count() * (is_cheap ? kSparseHalves : kSparse) <
+         indexed.reachable_elements();
+}
+
 Tiles tiles_for(const ScatterProblem& problem, const ReduceLoops& loops) {
   const Indexed& indexed = problem.indexed;
   const bool overwrites = problem.reduce == Reduce::kAssign;
   const int64_t updates = indexed.space.count();
   const int64_t for_threads = std::min(updates / kTaskUpdates, kMostTasks);
+  const bool sparse = is_too_sparse_for_tables(problem, indexed);
   const int64_t for_cache =
-      is_sparse(indexed) ? 1 : indexed.reachable_elements() * loops.acc_bytes / kTileBytes;
+      sparse ? 1 : indexed.reachable_elements() * loops.acc_bytes / kTileBytes;
   const bool strip_is_cached =
       indexed.index_combinations() * kTableStrip * loops.acc_bytes <= 2 * kSharedCacheBytes;
-  const int64_t strip = !strip_is_cached                     ? kUncachedStrip
-                        : !overwrites && !is_sparse(indexed) ? kTableStrip
-                                                             : kDirectStrip;
+  const int64_t strip = !strip_is_cached         ? kUncachedStrip
+                        : !overwrites && !sparse ? kTableStrip
+                                                 : kDirectStrip;
   return {indexed, std::max(for_threads, for_cache), indexed.has_rows() ? kRowTile : strip};
 }
 
@@ -114,7 +124,7 @@ Strategy strategy_for(const ScatterProblem& problem, const Indexed& tile, const 
   if (ascending && (in_place || !has_short_runs)) return kRuns;
   const bool repeats = measures.duplicates >= kRepeats;
   if (problem.reduce == Reduce::kAssign) return repeats && tile.has_rows() ? kLastWriters : kDirect;
-  if (is_sparse(tile)) return in_place ? kDirect : kSort;
+  if (is_too_sparse_for_tables(problem, tile)) return in_place ? kDirect : kSort;
   if (!in_place) return measures.is_wide && !measures.is_cached ? kSort : kTables;
   if (repeats && measures.row_bytes >= kVeryWideRowBytes &&
       measures.table_bytes > kSharedCacheBytes)

@@ -102,8 +102,8 @@ PROBLEMS = {
     "as many cells": ("DTTT", elements, (150_001,), 0, (310_007,)),
     "sorted": ("DRTT", elements, (20_011,), 0, (200_003,), "sorted"),
     "sorted, many cells": ("DRRR", elements, (2_200_003,), 0, (300_007,), "sorted"),
-    "many cells": ("DDSS", elements, (2_200_003,), 0, (300_007,)),
-    "many cells, one hot": ("DDSS", elements, (2_200_003,), 0, (400_009,), "hot"),
+    "many cells": ("DDSS", elements, (2_200_003,), 0, (130_003,)),
+    "many cells, one hot": ("DDSS", elements, (2_200_003,), 0, (135_007,), "hot"),
     "sparse": ("DDSS", elements, (1_000_003,), 0, (5_003,)),
     "sparse clusters": ("DDSS", elements, (1_000_003,), 0, (5_003,), "clustered"),
     "along rows": ("DDTT", elements, (301, 500), 1, (301, 777)),
@@ -235,6 +235,23 @@ def test_halves_are_widened_in_stages(strategy, kind, arguments):
         check_reduction(problem, rng, "mean", False, "float16")
         check_reduction(problem, rng, "prod", True, "bfloat16")
         check_ties(problem, rng, "float16", 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(9_001, 1), (301, 300)])
+@pytest.mark.parametrize(
+    ("variant", "strategy"),
+    [
+        (("sum", True, "bfloat16"), "tables"),
+        (("prod", True, "float16"), "tables"),
+        (("sum", False, "bfloat16"), "sort"),
+        (("mean", True, "float16"), "sort"),
+    ],
+)
+def test_single_halves_keep_a_table_ten_times_their_number(variant, strategy, shape):
+    rng = np.random.default_rng(0)
+    problem = elements(rng, (10 * shape[0], shape[1]), 0, shape)
+    with reaching(strategy):
+        check_reduction(problem, rng, *variant)
 
 
 def random_problem(rng):

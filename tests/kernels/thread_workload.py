@@ -25,7 +25,7 @@ def work(values, ids):
         mo.masked_scatter(values, mask, values),
         mo.masked_select(values, mask, size=values.size),
         mo.segment_sum(values, ids % 100, 100),
-        mo.segment_sum(values.astype("bfloat16"), ids, 3_000_000),
+        mo.segment_sum(values.astype("bfloat16"), ids, 7_000_000),
         mo.segment_sum(rows, hot, 9_000),
         mo.segment_sum(values, jax.numpy.where(mask, ids, 7), 7_000_000),
         mo.segment_sum(values, jax.numpy.sort(ids % 100), 100),
