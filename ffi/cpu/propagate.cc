@@ -415,8 +415,9 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
     const Numbers receiver_ids(graph.receiver_ids, offset(kReceiverIds));
     std::optional<FoundStarts> found;
     if (is_narrow_sum) {
-      // Rows whose edges are in order need no sort. Single elements would still fill no vector.
-      if (!sorted && blocking.row > 1)
+      // Rows whose edges are in order need no sort. Single elements would still fill no vector,
+      // and few edges do not repay a start for each receiver.
+      if (!sorted && blocking.row > 1 && graph.edges >= graph.receiver_count)
         found = find_starts(receiver_ids, graph.edges, graph.receiver_count, pool);
       if (found) sorted = found->entries;
       if (!sorted || !sorted->in_order()) return scatter_messages(graph, i, pool);

@@ -117,6 +117,11 @@ def test_narrow_messages_are_scattered_without_a_sort(nodes, edges, spread, stra
         check("sum", nodes, edges, (1, width), (1, 1), spread)
 
 
+def test_fewer_narrow_messages_than_receivers_are_scattered_even_in_order():
+    with reaching("runs", "direct"):
+        check("sum", 30_011, 9_001, (1, 3), (1, 1), "sorted, padded")
+
+
 @pytest.mark.parametrize(("width", "strategies"), [(1, ["runs", "tables"]), (3, ["tables"])])
 def test_only_single_elements_are_scattered_if_their_receivers_ascend(width, strategies):
     with reaching(*strategies):
