@@ -94,10 +94,7 @@ class Worker {
   void write_segments(int64_t first, int64_t end, std::vector<int64_t>& shared) {
     while (first < end) {
       if (const int64_t empty = take_empty(first, end)) {
-        const int64_t elements = empty * blocking_.row;
-        p_.fill ? p_.fill->copy(row_of(first), 0, elements)
-                : void(memset(row_of(first), 0, elements * p_.graph.senders.item));
-        if (p_.tie_counts) std::fill_n(ties_of(first), elements, 1);
+        write_empty(first, empty);
         first += empty;
         continue;
       }
@@ -144,6 +141,17 @@ class Worker {
     return past - first;
   }
 
+  // Writes `count` segments that have no edges.
+  void write_empty(int64_t first, int64_t count) const {
+    const int64_t elements = count * blocking_.row;
+    if (p_.fill) {
+      p_.fill->copy(row_of(first), 0, elements);
+    } else {
+      memset(row_of(first), 0, elements * p_.graph.senders.item);
+    }
+    if (p_.tie_counts) std::fill_n(ties_of(first), elements, 1);
+  }
+
   // Sets starts_ to the segments from `first` on that fit into a group, and returns their number.
   int64_t take_runs(int64_t first, int64_t end) {
     const int64_t most = std::min(end - first, blocking_.group_runs),
@@ -177,11 +185,7 @@ class Worker {
   // Writes a row from the total of `count` messages. Returns false if a mean's is not finite.
   bool finish(int64_t segment, const char* total, int64_t count, double factor) const {
     char* out = row_of(segment);
-    if (count == 0 && p_.fill) {
-      p_.fill->copy(out, 0, blocking_.row);
-      if (p_.tie_counts) std::fill_n(ties_of(segment), blocking_.row, 1);
-      return true;
-    }
+    if (count == 0 && p_.fill) return write_empty(segment, 1), true;
     if (p_.reduce == Reduce::kMax && total == out) return true;
     const bool is_mean = p_.reduce == Reduce::kMean;
     return blocking_.loops.divide(out, total, blocking_.row, is_mean ? count * factor : factor) ||

@@ -25,8 +25,8 @@ MASKOPS_INLINE void prefetch_block(const T* first, int64_t step = 1) {
   }
 }
 
-// Most instruction sets have no product of 64-bit vectors, and this one
-// is several times as quick as what the compiler builds in its place.
+// Most instruction sets have no product of 64-bit vectors, and this one is several times as quick
+// as what the compiler builds in its place.
 MASKOPS_INLINE int64_t scaled(uint32_t index, uint32_t stride) { return uint64_t{index} * stride; }
 
 // Offsets are computed first, in vectors, as that takes as long as moving a narrow row. The last
