@@ -45,6 +45,10 @@ def blocks(operation: Any) -> list[ir.Block]:
     return [block for region in operation.regions for block in region]
 
 
+def function_around(operation: Any) -> Any:
+    return operation if operation.name == "func.func" else function_around(operation.parent)
+
+
 def terminator(block: ir.Block) -> Any:
     return block.operations[len(block.operations) - 1].operation
 

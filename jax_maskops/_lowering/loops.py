@@ -23,6 +23,7 @@ from jax.extend.mlir.dialects import stablehlo
 
 from jax_maskops._lowering import edits
 from jax_maskops._lowering.bounds import Bounds
+from jax_maskops._lowering.module import per_module
 from jax_maskops._lowering.ranges import KnownRanges
 
 func: Any = func_dialect  # its type stubs lack the constructors that it has
@@ -73,20 +74,15 @@ class _Contents(NamedTuple):
 class LoopChecks:
     """The checks of one module that may be moved."""
 
-    def __init__(self, ctx: Any):
-        self._module, self._known = ctx.module_context, KnownRanges.of(ctx)
+    def __init__(self, module_context: Any):
+        self._module = module_context
         self._checks: dict[str, _Movable] = {}
+        self._depth = 0  # how many loops are being lowered
+        self._with_inner_loops: list[Any] = []  # functions
         self._lifted_functions: dict[str, tuple[str, list[_Lifted]]] = {}
         self._contents_of_function = functools.cache(
             lambda name: self._contents(self._module.symbol_table[name].entry_block)
         )
-
-    @classmethod
-    def of(cls, ctx: Any) -> "LoopChecks":
-        cache = ctx.module_context.cached_primitive_lowerings
-        if cls not in cache:
-            cache[cls] = cls(ctx)
-        return cache[cls]
 
     def emit(
         self,
@@ -105,12 +101,42 @@ class LoopChecks:
         self._checks[function.name.value] = _Movable(function, bounds, raises, in_while_loop)
         return func.CallOp(function, list(values)).result
 
-    def move_out_of(self, loop: Any) -> None:
-        """Rewrites a while operation, unless the steps after a bad index could be noticed."""
+    def lower_loop(self, lower: Callable[[], Any]) -> tuple[Any, bool]:
+        """The results of `lower`, which emits a while operation, and whether any code was edited.
+
+        Inner loops wait for the outermost, since rounds of their own would slow down its steps.
+        """
+        self._depth += 1
+        try:
+            results = lower()
+        finally:
+            self._depth -= 1
+        if not self._checks:
+            return results, False
+        emitted = (own.operation for own in ir.InsertionPoint.current.block)
+        loop = [own for own in emitted if own.name == "stablehlo.while"][-1]
+        home = edits.function_around(loop)
+        if self._depth:
+            self._with_inner_loops.append(home)
+            return results, False
+        # Code outside the loop may call these functions too. Callers come before what they call.
+        others = (own for own in dict.fromkeys(reversed(self._with_inner_loops)) if own != home)
+        for operation in (loop, *others):
+            self._move_out_of_loops(operation)
+        self._with_inner_loops.clear()
+        return results, True
+
+    def _move_out_of_loops(self, operation: Any) -> None:
+        if operation.name != "stablehlo.while" or not self._move_out_of(operation):
+            for inner in [own.operation for block in edits.blocks(operation) for own in block]:
+                self._move_out_of_loops(inner)
+
+    def _move_out_of(self, loop: Any) -> bool:
+        """Whether it rewrote the loop: not if the steps after a bad index could be noticed."""
         contents = self._contents(*edits.blocks(loop))
         length = _ROUND_ELEMENTS // max(contents.elements + contents.elements_in_loops, 1)
         if not contents.has_checks or contents.has_effects or length < 2:
-            return
+            return False
         inner = edits.split_into_rounds(loop, min(length, _MOST_STEPS))
         end = edits.terminator(inner.block)
         kept = self._lift_from_loop(inner, may_end=False)
@@ -118,7 +144,7 @@ class LoopChecks:
         with ir.InsertionPoint(end):
             for check in (own.check for own in kept if own.position == 0):
                 func.CallOp(check.function, [next(values) for _ in check.bounds])
-        self._known.forget()
+        return True
 
     def _contents(self, *blocks: ir.Block) -> _Contents:
         parts = [self._contents_of(own.operation) for block in blocks for own in block]
@@ -226,14 +252,12 @@ def _size(value: ir.Value) -> int:
     return math.prod(value.type.shape) if isinstance(value.type, ir.RankedTensorType) else 0
 
 
-def with_checks_moved_out(rule: Callable[..., Any]) -> Callable[..., Any]:
-    """From JAX's own rule for lowering a while loop. A loop without checks stays as it is."""
-
-    def lower(ctx: Any, *values: Any, **parameters: Any) -> Any:
-        results = rule(ctx, *values, **parameters)
-        if checks := ctx.module_context.cached_primitive_lowerings.get(LoopChecks):
-            emitted = (own.operation for own in ir.InsertionPoint.current.block)
-            checks.move_out_of([own for own in emitted if own.name == "stablehlo.while"][-1])
-        return results
-
-    return lower
+def with_checks_moved_out(
+    rule: Callable[..., Any], ctx: Any, *values: Any, **parameters: Any
+) -> Any:
+    """Lowers a while loop with JAX's own rule. A loop without checks stays as it is."""
+    lower = functools.partial(rule, ctx, *values, **parameters)
+    results, is_edited = per_module(ctx, LoopChecks).lower_loop(lower)
+    if is_edited:
+        per_module(ctx, KnownRanges).forget()
+    return results

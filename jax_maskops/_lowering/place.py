@@ -14,9 +14,13 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import jaxprs_in_params
 
+from jax_maskops._lowering.module import per_module
+
+# These run their jaxpr once, on their own operands.
+CALLS = {"jit", "closed_call", "call", "eval_jaxpr", "remat2", "checkpoint"}
+CALLS |= {"custom_jvp_call", "custom_vjp_call"}
 # Every shard that reaches one of these runs its jaxpr, and equally often.
-_UNCONDITIONAL = {"jit", "closed_call", "call", "eval_jaxpr", "remat2", "checkpoint", "scan"}
-_UNCONDITIONAL |= {"custom_jvp_call", "custom_vjp_call"}
+_UNCONDITIONAL = CALLS | {"scan"}
 _SCOPES_OF_JAX = {"rematted_computation"}
 
 
@@ -39,51 +43,66 @@ def scopes_in(name_stack: Any) -> tuple[str, ...]:
     return tuple(name for name in names if name not in _SCOPES_OF_JAX)
 
 
+class Places:
+    """Of the jaxprs of one module's program."""
+
+    def __init__(self, module_context: Any):
+        lowering = list(_being_lowered(module_context.module))
+        self._by_id = _places_of_jaxprs(lowering[-1][0]) if lowering else {}
+        self._copies: list[Any] = []  # kept, so that their ids stay valid
+
+    def of(self, jaxpr: Any, equation: Any) -> Place | None:
+        """None in a jaxpr that a lowering rule has traced."""
+        if (place := self._by_id.get(id(jaxpr))) is None:
+            return None
+        return place._replace(scopes=place.scopes + scopes_in(equation.source_info.name_stack))
+
+    def add_copy[T](self, jaxpr: T, copy: T) -> T:
+        """The copy, which will be lowered in place of the jaxpr."""
+        self._copies.append(copy)
+        if id(jaxpr) in self._by_id:
+            self._by_id[id(copy)] = self._by_id[id(jaxpr)]
+        return copy
+
+
 def current_place(ctx: Any) -> Place:
     """Of the equation that a lowering rule was called for."""
-    equation, place = next(_enclosing_places(ctx), (None, None))
-    if equation is None or place is None:
-        return Place((), frozenset())
-    return place._replace(scopes=place.scopes + scopes_in(equation.source_info.name_stack))
+    return next(_enclosing_places(ctx), None) or Place((), frozenset())
 
 
 def loop_steps(ctx: Any) -> float:
     """Of the current place, also for a primitive that another one's lowering has bound."""
-    return next((place.steps for _, place in _enclosing_places(ctx) if place), 0)
+    return next((place.steps for place in _enclosing_places(ctx) if place), 0)
 
 
-def _enclosing_places(ctx: Any) -> Iterator[tuple[Any, Place | None]]:
-    """The equations being lowered, innermost first, each with its jaxpr's place in the program."""
-    module = ctx.module_context
-    lowering, cache = _being_lowered(module.module), module.cached_primitive_lowerings
-    if lowering and Place not in cache:
-        cache[Place] = _places_of_jaxprs(lowering[-1][0])
-    return ((equation, cache[Place].get(id(jaxpr))) for jaxpr, equation in lowering)
+def _enclosing_places(ctx: Any) -> Iterator[Place | None]:
+    """Of the equations being lowered, innermost first."""
+    places = per_module(ctx, Places)
+    return itertools.starmap(places.of, _being_lowered(ctx.module_context.module))
 
 
 def is_read_by(ctx: Any, primitives: frozenset[str]) -> bool:
     """Whether one of these, in the same jaxpr, takes the equation's result as its first operand."""
-    if not (lowering := _being_lowered(ctx.module_context.module)):
+    jaxpr, equation = next(_being_lowered(ctx.module_context.module), (None, None))
+    if jaxpr is None or equation is None:
         return False
-    (jaxpr, equation), cache = lowering[0], ctx.module_context.cached_primitive_lowerings
+    cache = ctx.module_context.cached_primitive_lowerings
     if (key := (is_read_by, id(jaxpr), primitives)) not in cache:
         readers = (other for other in jaxpr.eqns if other.primitive.name in primitives)
         cache[key] = jaxpr, {id(reader.invars[0]) for reader in readers}  # it keeps the ids valid
     return id(equation.outvars[0]) in cache[key][1]
 
 
-def _being_lowered(module: Any) -> list[tuple[Any, Any]]:
+def _being_lowered(module: Any) -> Iterator[tuple[Any, Any]]:
     """The jaxprs being lowered into the module, innermost first, with their current equations."""
-    found = []
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         if frame.f_code.co_name == "jaxpr_subcomp":
             names = frame.f_locals
-            if not {"ctx", "jaxpr", "eqn"}.issubset(names.keys()):
-                return []
+            if any(name not in names for name in ("ctx", "jaxpr", "eqn")):
+                return
             if names["ctx"].module is module:
-                found.append((names["jaxpr"], names["eqn"]))
-    return found
+                yield names["jaxpr"], names["eqn"]
 
 
 def _places_of_jaxprs(program: Any) -> dict[int, Place]:

@@ -24,9 +24,9 @@ _DEEPEST = 24  # how many operations an expression is followed back through
 class KnownRanges:
     """Lives as long as the lowering of one module."""
 
-    def __init__(self, functions: ir.SymbolTable):
+    def __init__(self, module_context: Any):
         self.deferred: dict[Hashable, Any] = {}  # pending checks, by block and token
-        self._functions = functions
+        self._functions = module_context.symbol_table
         self.forget()
 
     def forget(self) -> None:
@@ -36,13 +36,6 @@ class KnownRanges:
         self._stored: dict[Hashable, ir.Value] = {}
         self._first_equal: dict[ir.Value, ir.Value] = {}
         self._first_result: dict[Hashable, ir.Value] = {}
-
-    @classmethod
-    def of(cls, ctx: Any) -> "KnownRanges":
-        cache = ctx.module_context.cached_primitive_lowerings
-        if cls not in cache:
-            cache[cls] = cls(ctx.module_context.symbol_table)
-        return cache[cls]
 
     def is_always_within(self, value: ir.Value, bounds: Bounds) -> bool:
         return within(self._analysis.bounds(value), bounds)

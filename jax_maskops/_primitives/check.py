@@ -2,7 +2,7 @@
 
 Kernels drop whatever is out of range and never raise. The check yields a token that they take as an
 operand, so JAX keeps it in any program that keeps one of them, gradients included. In XLA it has a
-side effect, so it is never dropped. Only a CPU loop may put it off, for a round of steps.
+side effect, so it is never dropped. A scan may do it early, and a CPU loop a round of steps late.
 """
 
 import dataclasses
@@ -21,6 +21,7 @@ from jax.extend.mlir import ir
 from jax_maskops._lowering import sharding
 from jax_maskops._lowering.backends import BACKENDS
 from jax_maskops._lowering.loops import LoopChecks
+from jax_maskops._lowering.module import per_module
 from jax_maskops._lowering.place import Place, current_place, is_read_by
 from jax_maskops._lowering.sharding import Aval, Axes
 from jax_maskops._lowering.site import Site
@@ -124,6 +125,8 @@ class Check(Kernel, name="check"):
     slot: int | None = None
     mapped: bool = False  # by vmap
     place: Place | None = None  # found when it is lowered
+    moved_from: Place | None = None  # a scan's step, for all of which it checks beforehand
+    done: frozenset[int] = frozenset()  # the positions of the values that were checked in that way
 
     @property
     def per_shard(self) -> bool:
@@ -143,13 +146,12 @@ class Check(Kernel, name="check"):
     def lower(self, ctx: Context, *values: ir.Value) -> Sequence[ir.Value]:
         if self.place is not None:  # bound again by its own lowering, to divide it over a mesh
             return super().lower(ctx, *values)
-        placed = dataclasses.replace(self, place=current_place(ctx))
+        placed = dataclasses.replace(self, place=self.moved_from or current_place(ctx))
         sizes = [size for aval in ctx.avals_in for size in aval.shape]
         if not all(isinstance(n, int) for n in (*sizes, *(n for r in self.ranges for n in r[:2]))):
             return placed.lower(ctx, *values)
         site = cpu_site(ctx, values)
-        stores = site is not None and routing.stores_checked(site)
-        pending = PendingCheck(placed, ctx, values, stores)
+        pending = PendingCheck(placed, ctx, values, site)
         if site and site.mesh is None and is_read_by(ctx, _SELF_CHECKING):
             return [pending.defer()]
         return [pending.emit()]
@@ -164,7 +166,9 @@ class Check(Kernel, name="check"):
         if any(low > high for low, high in bounds):  # no value could stand for "nothing is wrong"
             return self.lower(ctx, *values)[0]
         lower = functools.partial(self.lower, ctx.replace(const_lowering={}))
-        return LoopChecks.of(ctx).emit(lower, values, bounds, raises, math.isinf(site.steps))
+        return per_module(ctx, LoopChecks).emit(
+            lower, values, bounds, raises, math.isinf(site.steps)
+        )
 
     def attributes(self, site: Site, ranges: Sequence[Range]) -> dict[str, Any]:
         """Of a custom call that checks these ranges, as ffi/common/check.h lists them."""

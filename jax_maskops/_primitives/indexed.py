@@ -15,6 +15,7 @@ from jax_maskops import _dtypes
 from jax_maskops._lowering import sharding
 from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.edits import store_repeated_rows
+from jax_maskops._lowering.module import per_module
 from jax_maskops._lowering.origins import counted_axis, is_constant
 from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
@@ -76,7 +77,7 @@ class Indexed(Kernel):
             else:
                 token = pending.emit()
         if site and routing.stores_indices(self, site, has_check=not is_constant(token)):
-            others[first:] = map(KnownRanges.of(ctx).stored, others[first:])
+            others[first:] = map(per_module(ctx, KnownRanges).stored, others[first:])
         return Kernel.lower(kernel, ctx, token, *others)
 
     def _with_one_more_window(

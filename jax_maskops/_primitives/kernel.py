@@ -241,7 +241,7 @@ def one_token(tokens: Array) -> Array:
 
 
 @contextlib.contextmanager
-def _own_settings(x64: bool = True) -> Iterator[None]:
+def own_settings(x64: bool = True) -> Iterator[None]:
     """Lowerings choose their own dtypes, so the user's restrictions do not apply to them."""
     with (
         jax.enable_x64(x64 or jax.enable_x64.value),
@@ -373,7 +373,7 @@ def _lower(ctx: Context, *values: ir.Value, kernel: Kernel) -> Sequence[ir.Value
         native = routing.uses_kernel(kernel, site)
         return (kernel.native if native else kernel.plain)(site, *operands)
 
-    @_own_settings()
+    @own_settings()
     def lowered(*operands: Array) -> list[Array]:
         if all(0 in aval.shape for aval in ctx.avals_out):
             return [constant(0, aval.shape, aval.dtype) for aval in ctx.avals_out]
@@ -390,8 +390,13 @@ def _lower(ctx: Context, *values: ir.Value, kernel: Kernel) -> Sequence[ir.Value
     is_wide = not ctx.dim_var_values and (
         "tpu" not in platforms or any(_is_64_bit(a) for a in avals)
     )
-    with _own_settings(x64=is_wide):
-        return mlir.lower_fun(lowered, multiple_results=True)(ctx, *values)
+    with own_settings(x64=is_wide):
+        return lower_function(lowered, ctx, *values)
+
+
+def lower_function(function: Callable, ctx: Context, *values: ir.Value) -> Sequence[ir.Value]:
+    """Emits a function of the operands that gives a list of arrays."""
+    return mlir.lower_fun(function, multiple_results=True)(ctx, *values)
 
 
 def _is_64_bit(aval: Aval) -> bool:
@@ -414,5 +419,11 @@ def _define(name: str) -> Primitive:
     return primitive
 
 
+def wrap_lowering(primitive: Primitive, wrapper: Callable[..., Any]) -> None:
+    """Has one of JAX's own primitives lowered by `wrapper(its rule, ctx, ...)`, at each use."""
+    rule = functools.partial(wrapper, mlir._lowerings[primitive].rule)
+    mlir.register_lowering(primitive, rule, cacheable=False)
+
+
 # Only the rule that lowers a loop can change what the loop carries.
-mlir.register_lowering(while_p, with_checks_moved_out(mlir._lowerings[while_p].rule))
+wrap_lowering(while_p, with_checks_moved_out)

@@ -12,18 +12,20 @@ from jax.extend.mlir import ir
 
 from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.edits import true_token
-from jax_maskops._lowering.origins import unrepeated
+from jax_maskops._lowering.module import per_module
+from jax_maskops._lowering.origins import is_argument, unrepeated
 from jax_maskops._lowering.ranges import KnownRanges
+from jax_maskops._lowering.sharding import Aval
 from jax_maskops._lowering.site import Site
+from jax_maskops._primitives import routing
 from jax_maskops._primitives.statuses import Range
 
 
 class PendingCheck:
-    def __init__(self, check: Any, ctx: Any, values: Sequence[ir.Value], stores: bool):
-        """With `stores`, it reads the same copy of its values as the code that they index."""
-        self._check, self._ctx, self._values, self._stores = check, ctx, values, stores
+    def __init__(self, check: Any, ctx: Any, values: Sequence[ir.Value], cpu: Site | None):
+        self._check, self._ctx, self._values, self._cpu = check, ctx, values, cpu
         self._bounds = [(limits.low, limits.high) for limits in check.ranges]
-        self._known = KnownRanges.of(ctx)
+        self._known = per_module(ctx, KnownRanges)
 
     def defer(self) -> ir.Value:
         """A token. The first kernel that takes it must call `emit` or `leave_to_kernel`."""
@@ -34,7 +36,9 @@ class PendingCheck:
     @staticmethod
     def take(ctx: Any, token: ir.Value) -> "PendingCheck | None":
         """The check that waits for this token's kernel. One in a branch might not be reached."""
-        return KnownRanges.of(ctx).deferred.pop((ir.InsertionPoint.current.block, token), None)
+        return per_module(ctx, KnownRanges).deferred.pop(
+            (ir.InsertionPoint.current.block, token), None
+        )
 
     def emit(self) -> ir.Value:
         """Leaves out the values that cannot be out of range, or that this block has checked."""
@@ -42,9 +46,8 @@ class PendingCheck:
         if not needed:
             return true_token() if token is None else token
         rest = dataclasses.replace(self._check, ranges=tuple(self._check.ranges[k] for k in needed))
-        ctx = self._ctx.replace(avals_in=[self._ctx.avals_in[at] for at in needed])
-        values = [self._values[at] for at in needed]
-        token = rest.emit(ctx, list(map(self._known.stored, values)) if self._stores else values)
+        avals, values = zip(*map(self._as_read, needed), strict=True)
+        token = rest.emit(self._ctx.replace(avals_in=avals), values)
         self._note(needed, token)
         return token
 
@@ -69,11 +72,21 @@ class PendingCheck:
         self._note(needed, site.operands[0].value)
         return self._check.attributes(site, ranges)
 
+    def _as_read(self, position: int) -> tuple[Aval, ir.Value]:
+        """The same numbers as one of the values, where they cost the least to read."""
+        aval, value = self._ctx.avals_in[position], self._values[position]
+        if self._cpu is None:
+            return aval, value
+        if self._cpu.mesh is None and is_argument(given := unrepeated(value)):
+            return Aval(ir.RankedTensorType(given.type).shape, aval.dtype), given
+        return aval, self._known.stored(value) if routing.stores_checked(self._cpu) else value
+
     def _needed(self) -> tuple[list[int], ir.Value | None]:
         """The positions of the values to check, and the token of any check that covers another."""
         needed, token = [], None
         for at, (value, bounds) in enumerate(zip(self._values, self._bounds, strict=True)):
-            if self._ctx.avals_in[at].size == 0 or self._known.is_always_within(value, bounds):
+            is_empty = self._ctx.avals_in[at].size == 0
+            if is_empty or at in self._check.done or self._known.is_always_within(value, bounds):
                 continue
             if (earlier := self._known.earlier_token(value, bounds, self._check.slot)) is None:
                 needed.append(at)

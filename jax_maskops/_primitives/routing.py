@@ -140,6 +140,14 @@ def stores_checked(site: Site) -> bool:
     return not _why_no_kernel(site) and max(operand.size for operand in site.operands) > FEW_INDICES
 
 
+def checks_before_scan(cpu: Site | None, per_step: int) -> bool:
+    """Whether a scan checks a value beforehand that is new in each step, at this size, or constant.
+
+    On one CPU, many indices are quicker to check in their step, which brings them into the cache.
+    """
+    return cpu is None or cpu.mesh is not None or per_step <= CARRIED_INDICES
+
+
 def leaves_loop(site: Site, raises: bool) -> bool:
     """Whether a CPU loop carries a check's values along, and checks them after many steps.
 

@@ -25,6 +25,20 @@ def count_checks(function, *arguments):
     return len(re.findall(r'custom_call_target="maskops_.*has_side_effect=true', text))
 
 
+def loop_depths_of_checks(function, *arguments):
+    """For each check in the compiled program, how many loops are around it."""
+    text = jax.jit(function).lower(*arguments).compile().as_text()
+    bodies = dict(re.findall(r"^(?:ENTRY )?%(\S+) \(.*?\{\n(.*?)^\}", text, re.M | re.S))
+
+    def depths(name, depth):
+        for line in bodies[name].splitlines():
+            yield from [depth] * bool(re.search('target="maskops_(check|record)"', line))
+            for inner in set(re.findall(r"%([\w.-]+)", line.partition("),")[2])) & bodies.keys():
+                yield from depths(inner, depth + (" while(" in line))
+
+    return sorted(depths(list(bodies)[-1], 0))
+
+
 def error_of(function, *arguments):
     """The message that running the function raises, or None."""
     try:

@@ -1,12 +1,10 @@
 """A loop of cheap steps checks its indices after a round of steps, and misses none."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from check_cases import either_type, error_of, like
+from check_cases import either_type, error_of, like, loop_depths_of_checks
 from jax import P, lax
 from jax.experimental import io_callback
 
@@ -27,7 +25,12 @@ def read(index):
 
 
 def summed(step, **options):
-    return lambda ids: lax.scan(lambda total, i: (total + step(i), None), 0.0, ids, **options)[0]
+    """The index depends on the carry, so that it cannot be checked before the loop."""
+
+    def add(total, i):
+        return total + step(jnp.where(total < 0, 0, i)), None
+
+    return lambda ids: lax.scan(add, 0.0, ids, **options)[0]
 
 
 def in_while_loop(ids):
@@ -58,7 +61,7 @@ LOOPS = {
     "inner jit": summed(jax.jit(read)),
     "checkpoint": summed(jax.checkpoint(read)),
     "branches": summed(lambda i: lax.cond(i % 2 == 0, read, lambda i: read(i) * 1.0, i)),
-    "map": lambda ids: lax.map(read, ids).sum(),
+    "map": lambda ids: lax.map(lambda i: read(i | 0), ids).sum(),
     "vmap": lambda ids: jax.vmap(summed(read))(ids.reshape(2, -1)).sum(),
     "while": in_while_loop,
     "test": in_test,
@@ -66,20 +69,6 @@ LOOPS = {
     "while in scan": in_halves(in_while_loop),
     "test in scan": in_halves(in_test),
 }
-
-
-def loop_depths_of_checks(function, *arguments):
-    """For each check in the compiled program, how many loops are around it."""
-    text = jax.jit(function).lower(*arguments).compile().as_text()
-    bodies = dict(re.findall(r"^(?:ENTRY )?%(\S+) \(.*?\{\n(.*?)^\}", text, re.M | re.S))
-
-    def depths(name, depth):
-        for line in bodies[name].splitlines():
-            yield from [depth] * bool(re.search('target="maskops_(check|record)"', line))
-            for inner in set(re.findall(r"%([\w.-]+)", line.partition("),")[2])) & bodies.keys():
-                yield from depths(inner, depth + (" while(" in line))
-
-    return sorted(depths(list(bodies)[-1], 0))
 
 
 @pytest.mark.parametrize("checked", [False, True])
@@ -119,6 +108,26 @@ def test_a_function_that_is_also_called_outside_the_loop_keeps_its_check():
     assert error_of(function, 1, IDS, 1) is None
     assert "index 8 " in error_of(function, 8, IDS, 1)
     assert "index 9 " in error_of(function, 1, IDS, 9)
+
+
+@pytest.mark.parametrize("name", ["scan", "while"])
+def test_only_the_outermost_cheap_loop_has_rounds(name):
+    inner = jax.jit(LOOPS[name])
+
+    def nested(ids):
+        return in_halves(inner)(ids)
+
+    def also_alone(ids):
+        return nested(ids) + inner(ids[:4] + 1)
+
+    def in_costly_loop(ids, weights):
+        return in_halves(lambda own: inner(own) + jnp.sin(weights * own[0]).sum())(ids)
+
+    assert jax.jit(nested).lower(IDS).compile().as_text().count(" while(") == 3
+    assert set(loop_depths_of_checks(also_alone, IDS)) == {1}
+    assert set(loop_depths_of_checks(in_costly_loop, IDS, like(1 << 27))) == {2}
+    assert jax.jit(in_costly_loop).lower(IDS, like(1 << 27)).as_text().count("stablehlo.while") == 3
+    assert "index 7 " in error_of(jax.jit(also_alone), IDS)
 
 
 def test_a_branch_that_is_not_taken_and_a_loop_without_steps_raise_nothing():
@@ -179,7 +188,10 @@ def test_a_loop_without_checks_is_left_as_it_is():
 
 def test_rounds_copy_neither_a_donated_carry_nor_a_table():
     def function(x, table, ids):
-        return lax.scan(lambda x, i: (mo.at(x)[i].add(mo.at(table)[i].get()), None), x, ids)[0]
+        def step(x, i):
+            return mo.at(x)[i | 0].add(mo.at(table)[i | 0].get()), None
+
+        return lax.scan(step, x, ids)[0]
 
     lowered = jax.jit(function, donate_argnums=0).lower(*[like(1 << 16, 4)] * 2, IDS)
     assert lowered.as_text().count("stablehlo.while") == 2
@@ -199,10 +211,10 @@ def test_a_gradient_checks_too():
 @either_type
 def test_devices_meet_once_in_a_round(kind, manual):
     def function(ids):
-        return lax.map(lambda i: mo.index_select(TABLE, 0, i), ids)
+        return lax.map(lambda i: mo.index_select(TABLE, 0, i | 0), ids)
 
     def on_shard(ids):
-        return lax.map(lambda i: lax.psum(mo.index_select(TABLE, 0, i), "p"), ids)
+        return lax.map(lambda i: lax.psum(mo.index_select(TABLE, 0, i | 0), "p"), ids)
 
     mapped = jax.shard_map(on_shard, in_specs=P(None, "p"), out_specs=P())
     ids = np.tile(IDS[:, None] % 7, 4)
