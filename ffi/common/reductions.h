@@ -68,18 +68,34 @@ using MeanAcc =
     std::conditional_t<std::is_integral_v<T>,
                        std::conditional_t<(sizeof(T) < 8), int64_t, __int128>, Wide<Arithmetic<T>>>;
 
+// The last place of the doubles around this one is 1, so their bits count like integers.
+inline constexpr double kRounds = 0x1.8p52;
+
+// Of an integer below 2^51, in operations that every instruction set has in vectors.
+MASKOPS_INLINE double as_double(int64_t n) {
+  return bits_as<double>(bits_as<int64_t>(kRounds) + n) - kRounds;
+}
+
 template <class T>
 struct Mean : Sum<T, MeanAcc<T>> {
   using A = MeanAcc<T>;
   static MASKOPS_INLINE T lower(A acc, int64_t count) {
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (std::is_same_v<A, int64_t>) {
+      // The nearest integer to a rounded quotient is its floor or the next. That needs no division
+      // of integers, which is slow.
+      const double total = as_double(acc >> 32) * 0x1p32 + as_double(acc & UINT32_MAX);
+      const int64_t nearest =
+          bits_as<int64_t>(total * (1 / as_double(count)) + kRounds) - bits_as<int64_t>(kRounds);
+      return T(nearest - (nearest * count > acc));
+    } else if constexpr (std::is_integral_v<T>) {
       return T(acc / count - (acc % count < 0));
     } else if constexpr (kIsComplex<T>) {
       return convert<T>(A{acc.re / double(count), acc.im / double(count)});
     } else if constexpr (sizeof(T) < sizeof(A)) {
-      return convert<T>(acc * (1 / A(count)));  // a row shares the division; T rounds far more
+      return convert<T>(acc *
+                        (1 / as_double(count)));  // a row shares the division; T rounds far more
     } else {
-      return convert<T>(acc / A(count));
+      return convert<T>(acc / as_double(count));
     }
   }
 };
@@ -108,8 +124,8 @@ struct Extremum : Converting<T, T> {
   }
   static MASKOPS_INLINE T combine(T a, T b) {
     if constexpr (kIsHalf<T>) {
-      const int16_t left = rank(a), right = rank(b);
-      return T(mirrored(int16_t((left > right ? left : right) + kNaNs)) ^ kFlip);
+      const uint16_t keeps = -uint16_t(rank(a) > rank(b));
+      return T(uint16_t(b) ^ ((uint16_t(a) ^ uint16_t(b)) & keeps));
     } else {
       const T best = (kMax ? a > b : a < b) ? a : b;
       return is_nan(a) ? a : best;
@@ -120,12 +136,18 @@ struct Extremum : Converting<T, T> {
   static constexpr int16_t kNaNs = std::is_same_v<T, Half> ? 0x3ff : 0x7f;  // of each sign
   static constexpr int16_t kFlip = kMax ? 0 : INT16_MIN;
 
-  // Between sign and magnitude, and an integer in the same order. It is its own inverse.
+  // From sign and magnitude to an integer in the same order.
   static MASKOPS_INLINE int16_t mirrored(int16_t bits) { return bits ^ (bits >> 15 & 0x7fff); }
   // Orders halves without converting them: larger is better. The lowest NaNs wrap round to the top.
   static MASKOPS_INLINE int16_t rank(T value) {
     return int16_t(mirrored(int16_t(value) ^ kFlip) - kNaNs);
   }
+};
+
+// Two fields of one type, which compilers can vectorise.
+template <class Bits>
+struct Tied {
+  Bits best, ties;
 };
 
 // An extremum with the number of operands that reach it, which its gradient is divided by.
@@ -134,10 +156,7 @@ struct TiedExtremum {
   using Value = T;
   using Float = Arithmetic<T>;
   using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-  // Two fields of one type, which compilers can vectorise.
-  struct Acc {
-    Bits best, ties;
-  };
+  using Acc = Tied<Bits>;
   static MASKOPS_INLINE Acc identity() {
     return {bits_as<Bits>(Extremum<Float, kMax>::identity()), 0};
   }

@@ -3,6 +3,8 @@
 // threads busy, and its sum is a tree of short ones that needs no wider accumulator.
 #include "cpu/scatter_runs.h"
 
+#include <numeric>
+
 #include "cpu/prefetch.h"
 
 namespace maskops::cpu {
@@ -12,14 +14,14 @@ namespace {
 constexpr int64_t kLeastStretchEntries = 64;
 // The accumulators of the runs that are reduced together stay in L1 until they are written.
 constexpr int64_t kGroupBytes = 8 << 10;
-// Each run costs a mispredicted branch, and each update in place a wait for the one before. The
+// Each run costs a mispredicted branch, and each update in memory a wait for the one before. The
 // latter is quicker if a window of kWindow entries holds more runs than this.
 constexpr int64_t kWindow = 32, kMostRuns = 6, kMostRunsOfNarrowRows = 2;
 // Wider rows do not fit in the registers of any instruction set.
 constexpr int64_t kMostRegisterBytes = 512;
 
-// Whether updating the result itself beats reducing each run first. Never for a single run.
-bool is_quicker_in_place(int64_t entries, int64_t runs, int64_t width, int64_t row_bytes) {
+// Whether combining each update in memory beats reducing runs in registers. Never for a single run.
+bool is_quicker_in_memory(int64_t entries, int64_t runs, int64_t width, int64_t row_bytes) {
   if (entries < kWindow || runs == 1) return false;
   const int64_t most = width > 1 && row_bytes < kWideRowBytes ? kMostRunsOfNarrowRows : kMostRuns;
   return row_bytes > kMostRegisterBytes || runs * kWindow > most * entries;
@@ -92,7 +94,7 @@ class Stretch {
     if (!runs.starts) {
       runs = {starts_, loops().find_runs(block, starts_)};
       if (reduces_in_place(scatter_.problem, scatter_.loops) &&
-          is_quicker_in_place(block.count, runs.count, rows_.width, row_bytes_)) {
+          is_quicker_in_memory(block.count, runs.count, rows_.width, row_bytes_)) {
         return add_in_place(block, starts_[1], starts_[runs.count - 1]);
       }
     }
@@ -147,19 +149,25 @@ class Stretch {
     ends_.last = {part.target, part.count, ends_.last.acc};
   }
 
-  // Leaves a row for each run in acc_. The result is the same with registers and without.
+  // Leaves a row for each run in acc_. Every instruction set gives the same result.
   void reduce(const Entries& block, const Runs runs) const {
     const ReduceLoops& loops = scatter_.loops;
-    if (loops.accumulate.runs && loops.accumulate.runs(acc_, runs, block, rows_)) return;
+    const int32_t begin = runs.starts[0], count = runs.starts[runs.count] - begin;
+    const bool is_short = count <= kMostEntries && row_bytes_ < kWideRowBytes &&
+                          is_quicker_in_memory(count, runs.count, rows_.width, row_bytes_);
+    if (!is_short && loops.accumulate.runs && loops.accumulate.runs(acc_, runs, block, rows_))
+      return;
+    // A running sum of marks takes no branch on the length of a run.
     int64_t run_of[kMostEntries];
-    for (int64_t run = 0; run < runs.count; ++run) {
-      std::fill(run_of + runs.starts[run], run_of + runs.starts[run + 1], run);
-    }
-    Entries entries = slice(block, runs.starts[0], runs.starts[runs.count]);
-    entries.targets = run_of + runs.starts[0];
+    std::fill_n(run_of, count, 0);
+    for (int64_t run = 1; run < runs.count; ++run) run_of[runs.starts[run] - begin] = 1;
+    std::partial_sum(run_of, run_of + count, run_of);
+    Entries entries = slice(block, begin, begin + count);
+    entries.targets = run_of;
     loops.clear(acc_, runs.count * rows_.width);
-    loops.accumulate.entries(acc_, entries,
-                             {rows_.source, rows_.width, rows_.source_step, 1, rows_.width});
+    RowLayout rows = {rows_.source, rows_.width, rows_.source_step, 1, rows_.width};
+    rows.has_runs = true;
+    loops.accumulate.entries(acc_, entries, rows);
   }
 
   void copy_x_up_to(int64_t target) {

@@ -61,13 +61,6 @@ class Scatter:
             x = scatter.targets.cells.scatter(lax.scatter, x, _neutral(reduce, x.dtype))
         return scatter._combine(reduce, x, updates)
 
-    def ties(self, x: Array, best: Array, updates: Array, include_self: bool) -> Array:
-        """How many operands equal the extremum, or 1 where nothing was written."""
-        cells = self.targets.cells
-        own = (ties_with(x, best) & include_self).astype(np.uint32)
-        hits = ties_with(updates, cells.gather(best, checked=True)).astype(np.uint32)
-        return jnp.maximum(cells.scatter(lax.scatter_add, own, hits), np.uint32(1))
-
     def _widens(self, reduce: str, dtype: np.dtype) -> bool:
         """A sum or a product of just two numbers rounds once anyway."""
         rounds_often = reduce in ("sum", "prod") and self.targets.most_duplicates != 1

@@ -270,6 +270,8 @@ class Scatter(Indexed, name="scatter"):
     def plain(
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array
     ) -> list[Array]:
+        if self.count_ties:
+            return self._then_ties(token, x, updates, *indices)
         if routing.splits_long_sum(self, site):
             return [assisted.long_sum(site, self.layout, x, updates, *indices)]
         if site.mesh is None:  # an index that is broadcast along rows names whole rows
@@ -279,12 +281,22 @@ class Scatter(Indexed, name="scatter"):
         targets, updates = targets.squeezed(), lax.squeeze(updates, targets.trivial_axes)
         if routing.merges_indices(self, site):
             targets = targets.merged()
-        results = self._plain(site, targets, x.reshape(targets.x_shape), updates)
+        result = self._plain(site, targets, x.reshape(targets.x_shape), updates)
         if routing.reduces_many_on_cpu(self, site):
-            results = list(map(lax.optimization_barrier, results))
-        return [result.reshape(x.shape) for result in results]
+            result = lax.optimization_barrier(result)
+        return [result.reshape(x.shape)]
 
-    def _plain(self, site: Site, targets: Targets, x: Array, updates: Array) -> list[Array]:
+    def _then_ties(self, token: Array, x: Array, updates: Array, *indices: Array) -> list[Array]:
+        """The extremum, and then a sum of the operands that equal it. Each takes its own route."""
+        best = dataclasses.replace(self, count_ties=False)(token, x, updates, *indices)
+        read = dataclasses.replace(self.gather().prefer_xla(), checked=True)
+        hits = plain.ties_with(updates, read(token, best, *indices)).astype(np.uint32)
+        own = constant(0, x.shape, np.uint32)
+        if self.include_self:
+            own = plain.ties_with(x, best).astype(np.uint32)
+        return [best, jnp.maximum(self.scatter("sum")(token, own, hits, *indices), np.uint32(1))]
+
+    def _plain(self, site: Site, targets: Targets, x: Array, updates: Array) -> Array:
         scatter = plain.Scatter(
             targets,
             in_order=site.platform == "cpu",
@@ -295,16 +307,13 @@ class Scatter(Indexed, name="scatter"):
             scales_on_overflow=routing.reduces_many_on_cpu(self, site),
         )
         if self.unique:
-            return [scatter.assign(x, updates, superseded=jnp.array(False))]
+            return scatter.assign(x, updates, superseded=jnp.array(False))
         if routing.marks_superseded_by_kernel(self, site):
             superseded = assisted.superseded(site, targets.layout, x, targets.indices)
-            return [scatter.assign(x, updates, superseded)]
+            return scatter.assign(x, updates, superseded)
         if self.reduce == "assign":
-            return [scatter.assign(x, updates)]
-        result = scatter.reduce(self.reduce, x, updates, self.combines_x)
-        if self.count_ties:
-            return [result, scatter.ties(x, result, updates, self.include_self)]
-        return [result]
+            return scatter.assign(x, updates)
+        return scatter.reduce(self.reduce, x, updates, self.combines_x)
 
     def mapped_at(self, batch: Batch, operands: Sequence[Array]) -> tuple[list[Array], int]:
         """x keeps its mapped axis where it is, since a transposed x is not updated in place."""

@@ -38,6 +38,7 @@ FEW_INDICES = 1 << 16  # these cost less to compute again than to store
 CARRIED_INDICES, REDUCED_INDICES = 1 << 10, 64  # a loop carries these for less than a check costs
 # XLA compiles a loop of cheap steps to one piece of code, unless a kernel is among them.
 STEP_ELEMENTS, STEP_INDICES, STEP_CELLS = 1 << 11, 384, 64
+TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
 SPARSE_SELECTION = 4  # x is this many times as large as what a mask can select
 FILLED_RUN = 64  # contiguous elements, from which the fill kernel runs at the speed of memory
@@ -319,6 +320,8 @@ def _scatter_on_cpu(
     scatter: Scatter, site: Site, token: Operand, x: Operand, updates: Operand, *indices: Operand
 ) -> bool:
     """Always, unless the call is tiny, and in a loop or a single XLA scatter in its plain form."""
+    if scatter.count_ties and _has_few_narrow_ties(scatter, x, indices):
+        return False
     if not _is_one_scatter(scatter, x):
         is_few = _entries(scatter, indices) <= MOST_FUSED and not scatter.count_ties
         return not (site.steps > 1 and is_few and _points(scatter, x, indices) <= TINY_ELEMENTS)
@@ -328,6 +331,12 @@ def _scatter_on_cpu(
     if _entries(scatter, indices) > TINY_SCATTER_INDICES or _points(scatter, x, indices) > most:
         return True
     return x.size > TINY_X and not x.overwritable
+
+
+def _has_few_narrow_ties(scatter: Scatter, x: Operand, indices: Sequence[Operand]) -> bool:
+    """Whether two scatters in place beat one that needs a table or a sort to count ties."""
+    updated = _points(scatter, x, indices)
+    return updated <= TIED_ROW * _entries(scatter, indices) and updated < TIED_DUPLICATES * x.size
 
 
 def _gather_on_cpu(

@@ -1,4 +1,4 @@
-// Conversions of f16 in hardware, which compilers do not find by themselves.
+// Conversions of half precision. Compilers do not find the instructions for f16 by themselves.
 #pragma once
 
 #if defined(__F16C__)
@@ -7,7 +7,7 @@
 #include <arm_neon.h>
 #endif
 
-#include "common/numbers.h"
+#include "cpu/loops.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
@@ -45,6 +45,33 @@ MASKOPS_INLINE void to_halves(Half* out, const float* floats) {
 }
 
 #endif
+
+inline void to_floats(float* out, const Half* halves, int64_t n) {
+  int64_t i = 0;
+  for (; i + kHalves <= n; i += kHalves) to_floats(out + i, halves + i);
+  for (; i < n; ++i) out[i] = one_to_float(halves[i]);
+}
+
+inline void to_halves(Half* out, const float* floats, int64_t n) {
+  int64_t i = 0;
+  for (; i + kHalves <= n; i += kHalves) to_halves(out + i, floats + i);
+  if (i < n && i > 0) return to_halves(out + n - kHalves, floats + n - kHalves);
+  for (; i < n; ++i) out[i] = to_half(floats[i]);
+}
+
+inline void to_floats(float* __restrict out, const BFloat* halves, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) out[i] = to_float(halves[i]);
+}
+
+inline void to_halves(BFloat* __restrict out, const float* floats, int64_t n) {
+  constexpr int kBlock = 16;  // as a vectorised loop would leave a short row to its scalar tail
+  for (int64_t i = 0; i < n && n >= kBlock; i += kBlock) {
+    const int64_t first = i + kBlock <= n ? i : n - kBlock;
+    MASKOPS_INDEPENDENT
+    for (int k = 0; k < kBlock; ++k) out[first + k] = to_bfloat(floats[first + k]);
+  }
+  for (int64_t i = 0; i < n && n < kBlock; ++i) out[i] = to_bfloat(floats[i]);
+}
 
 // Compilers vectorise the portable conversion, but not the instruction, which is much faster on a
 // few elements.

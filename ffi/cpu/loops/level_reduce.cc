@@ -12,9 +12,17 @@ namespace maskops::cpu::MASKOPS_LEVEL {
 // but f32 and the halves. That spares most of its time to compile.
 constexpr bool kBorrows = kVectorBytes > 32;
 
+// Narrow rows of f16 would be converted one element at a time.
+inline void sum_half_entries(char* data, const Entries& block, const RowLayout& rows) {
+  const bool is_narrow = rows.width < kFullBlock<float> && rows.width != kHalves;
+  (is_narrow ? Widened<Half, Sum<float, float>>::entries
+             : combine_entries<Sum<Half, float>>)(data, block, rows);
+}
+
 template <class R>
 Combine combine_of(Tag<R>, Combine borrowed) {
   Combine own = {combine_entries<R>, nullptr, borrowed.lines};
+  if constexpr (std::is_same_v<R, Sum<Half, float>>) own.entries = sum_half_entries;
   if constexpr (!std::is_same_v<R, Assign<typename R::Value>>) own.runs = combine_runs<R>;
   if constexpr (!kBorrows && kIsTuned<R>) own.lines = combine_lines<R>;
   return own;

@@ -4,6 +4,7 @@
 
 #include "cpu/loops/rows.h"
 #include "cpu/loops/runs.h"
+#include "cpu/loops/vectors.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
@@ -180,11 +181,22 @@ MASKOPS_INLINE void combine_overlapping(const LocatedRows<R> rows) {
     prefetch_line<kL1>(rows.values + rows.sources[i + kRowsAhead]);
     auto* acc = rows.cells + rows.targets[i];
     const auto* row = rows.values + rows.sources[i];
-    typename R::Acc tail[kCount];
-    const auto combined = [=](int64_t w) { return R::combine(acc[w], R::lift(row[w])); };
-    for_block<kCount>(0, [&](int64_t w, auto) { tail[w] = combined(last + w); });
-    for_block<kCount>(0, [&](int64_t w, auto) { acc[w] = combined(w); });
-    for_block<kCount>(0, [&](int64_t w, auto) { acc[last + w] = tail[w]; });
+    if constexpr (sizeof(*acc) == 8) {
+      // The sum for a mean. Compilers would write its tail in narrower vectors than they read.
+      using Wide = Vector<typename R::Acc, kCount>;
+      const auto sum = [=](int64_t w) MASKOPS_INLINE_LAMBDA {
+        return load_lanes<kCount>(acc + w) +
+               __builtin_convertvector(load_lanes<kCount>(row + w), Wide);
+      };
+      const Wide head = sum(0), tail = sum(last);
+      store_lanes(acc, head), store_lanes(acc + last, tail);
+    } else {
+      typename R::Acc tail[kCount];
+      const auto combined = [=](int64_t w) { return R::combine(acc[w], R::lift(row[w])); };
+      for_block<kCount>(0, [&](int64_t w, auto) { tail[w] = combined(last + w); });
+      for_block<kCount>(0, [&](int64_t w, auto) { acc[w] = combined(w); });
+      for_block<kCount>(0, [&](int64_t w, auto) { acc[last + w] = tail[w]; });
+    }
   }
 }
 
@@ -225,7 +237,8 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
   const LocatedRows<R> located = {cells,         values,     targets, sources,
                                   entries.count, rows.width, fetches, rows.long_source};
   if (rows.target_step == 1 && rows.source_step == 1) {
-    if constexpr (kHasWords && sizeof(Acc) == 4) {
+    if constexpr (kIsTuned<R> && sizeof(T) <= 4 && !kCountsTies<R> &&
+                  !std::is_same_v<R, Sum<Half, float>>) {
       // A row that was just written in overlapping blocks is slow to read again.
       const int64_t width = rows.has_runs ? 0 : rows.width;
       if (width > 4 && width < 8) return combine_overlapping<R, 4>(located);

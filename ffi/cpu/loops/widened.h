@@ -25,12 +25,7 @@ template <class T>
            sources, stage.rows, {nullptr, stage.columns, 1, column_step, 1, true});
     halves = dense;
   }
-  const int64_t n = stage.rows * stage.columns;
-  int64_t i = 0;
-  if constexpr (std::is_same_v<T, Half>) {
-    for (; i + kHalves <= n; i += kHalves) to_floats(out + i, halves + i);
-  }
-  for (; i < n; ++i) out[i] = widen<true>(halves[i]);
+  to_floats(out, halves, stage.rows * stage.columns);
 }
 
 // As Combine. `Wide` is the same reduction of f32, which has the same accumulators.
