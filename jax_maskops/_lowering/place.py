@@ -47,7 +47,7 @@ class Places:
     """Of the jaxprs of one module's program."""
 
     def __init__(self, module_context: Any):
-        lowering = list(_being_lowered(module_context.module))
+        lowering = list(being_lowered(module_context.module))
         self._by_id = _places_of_jaxprs(lowering[-1][0]) if lowering else {}
         self._copies: list[Any] = []  # kept, so that their ids stay valid
 
@@ -78,22 +78,10 @@ def loop_steps(ctx: Any) -> float:
 def _enclosing_places(ctx: Any) -> Iterator[Place | None]:
     """Of the equations being lowered, innermost first."""
     places = per_module(ctx, Places)
-    return itertools.starmap(places.of, _being_lowered(ctx.module_context.module))
+    return itertools.starmap(places.of, being_lowered(ctx.module_context.module))
 
 
-def is_read_by(ctx: Any, primitives: frozenset[str]) -> bool:
-    """Whether one of these, in the same jaxpr, takes the equation's result as its first operand."""
-    jaxpr, equation = next(_being_lowered(ctx.module_context.module), (None, None))
-    if jaxpr is None or equation is None:
-        return False
-    cache = ctx.module_context.cached_primitive_lowerings
-    if (key := (is_read_by, id(jaxpr), primitives)) not in cache:
-        readers = (other for other in jaxpr.eqns if other.primitive.name in primitives)
-        cache[key] = jaxpr, {id(reader.invars[0]) for reader in readers}  # it keeps the ids valid
-    return id(equation.outvars[0]) in cache[key][1]
-
-
-def _being_lowered(module: Any) -> Iterator[tuple[Any, Any]]:
+def being_lowered(module: Any) -> Iterator[tuple[Any, Any]]:
     """The jaxprs being lowered into the module, innermost first, with their current equations."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:

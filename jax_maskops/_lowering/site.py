@@ -13,6 +13,7 @@ from jax.sharding import AbstractMesh
 
 from jax_maskops._lowering import origins, sharding
 from jax_maskops._lowering.backends import BACKENDS, Sort
+from jax_maskops._lowering.uses import Uses
 from jax_maskops._shapes.layout import Shape
 
 Attribute = bool | int | str | Sequence[int]
@@ -72,6 +73,7 @@ class Site:
     results: Sequence[Typed]
     mesh: AbstractMesh | None  # None on a single device
     manual_axes: frozenset[str]  # those of an enclosing shard_map
+    uses: Uses
     steps: float = 0  # of the longest loop around it
     arrays: Sequence[Array] = ()  # the operands, while a form of the primitive is traced
 

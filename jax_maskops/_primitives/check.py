@@ -22,7 +22,7 @@ from jax_maskops._lowering import sharding
 from jax_maskops._lowering.backends import BACKENDS
 from jax_maskops._lowering.loops import LoopChecks
 from jax_maskops._lowering.module import per_module
-from jax_maskops._lowering.place import Place, current_place, is_read_by
+from jax_maskops._lowering.place import Place, current_place
 from jax_maskops._lowering.sharding import Aval, Axes
 from jax_maskops._lowering.site import Site
 from jax_maskops._primitives import routing, statuses
@@ -152,7 +152,7 @@ class Check(Kernel, name="check"):
             return placed.lower(ctx, *values)
         site = cpu_site(ctx, values)
         pending = PendingCheck(placed, ctx, values, site)
-        if site and site.mesh is None and is_read_by(ctx, _SELF_CHECKING):
+        if site and site.mesh is None and site.uses.is_first_operand_of(_SELF_CHECKING):
             return [pending.defer()]
         return [pending.emit()]
 

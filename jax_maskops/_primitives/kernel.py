@@ -26,6 +26,7 @@ from jax_maskops._lowering.loops import with_checks_moved_out
 from jax_maskops._lowering.place import loop_steps
 from jax_maskops._lowering.sharding import Aval, Axes
 from jax_maskops._lowering.site import Operand, Site
+from jax_maskops._lowering.uses import Uses
 from jax_maskops._primitives import routing
 
 Result = jax.ShapeDtypeStruct
@@ -354,7 +355,7 @@ def _site(platform: str, ctx: Context, values: Sequence[ir.Value]) -> Site:
             mesh = context.abstract_mesh or AbstractMesh((context.num_devices,), ("all",), auto)
     pairs = zip(ctx.avals_in, values, strict=True)
     operands = [Operand(aval.shape, aval.dtype, value) for aval, value in pairs]
-    return Site(platform, operands, ctx.avals_out, mesh, manual_axes, loop_steps(ctx))
+    return Site(platform, operands, ctx.avals_out, mesh, manual_axes, Uses(ctx), loop_steps(ctx))
 
 
 def cpu_site(ctx: Context, values: Sequence[ir.Value], explicit: bool = False) -> Site | None:

@@ -32,12 +32,14 @@ if TYPE_CHECKING:
 # On the CPU. Up to these sizes, XLA is done in the time that it takes to enter a kernel.
 TINY_SCATTER_INDICES, TINY_GATHER_INDICES = 128, 256
 TINY_ELEMENTS, TINY_COPY_BYTES = 768, 64 << 10
+TINY_READ_BYTES = 256 << 10  # in long rows
 TINY_X = 8 * TINY_ELEMENTS  # elements that XLA copies in no time
 TINY_COMPRESS, TINY_EXPAND, TINY_SHARED_MASK = 4, 12, 32  # elements of each problem in a batch
 FEW_INDICES = 1 << 16  # these cost less to compute again than to store
 CARRIED_INDICES, REDUCED_INDICES = 1 << 10, 64  # a loop carries these for less than a check costs
 # XLA compiles a loop of cheap steps to one piece of code, unless a kernel is among them.
 STEP_ELEMENTS, STEP_INDICES, STEP_CELLS = 1 << 11, 384, 64
+MANY_COLUMNS = 1 << 19  # elements read, from which transposing them is slow
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
 SPARSE_SELECTION = 4  # x is this many times as large as what a mask can select
@@ -342,13 +344,21 @@ def _has_few_narrow_ties(scatter: Scatter, x: Operand, indices: Sequence[Operand
 def _gather_on_cpu(
     gather: Gather, site: Site, token: Operand, x: Operand, *indices: Operand
 ) -> bool:
-    """Only outside a program. Inside one, XLA fuses a read with its producer and its consumer."""
-    size = _points(gather, x, indices) * x.dtype.itemsize
-    is_tiny = _entries(gather, indices) <= TINY_GATHER_INDICES and size <= TINY_COPY_BYTES
+    """Only where XLA would not fuse the read with its producer or with its consumer."""
+    points, entries = _points(gather, x, indices), _entries(gather, indices)
+    is_tiny = entries <= TINY_GATHER_INDICES and points * x.dtype.itemsize <= TINY_READ_BYTES
     # XLA vectorises these two.
     only_broadcasts = all(x.shape[axis] == 1 for axis in gather.layout.indexed_axes)
     is_strided = any(abs(window.step) > 1 for window in gather.layout.windows.values())
-    return gather.eager and not (is_tiny or only_broadcasts or is_strided)
+    if is_tiny or only_broadcasts or is_strided:
+        return False
+    is_given = all(operand.is_argument for operand in (x, *indices))
+    if gather.eager or (is_given and site.uses.is_only_returned()):
+        return True
+    # XLA reads these with the indices first, and transposes them again for each use.
+    reads_columns = len(x.shape) - 1 in gather.layout.indexed_axes and points > entries
+    is_large = points >= max(MANY_COLUMNS, 0 if x.is_argument else x.size)
+    return reads_columns and is_large and site.uses.outlasts_one_pass()
 
 
 def _edges_on_cpu(

@@ -14,9 +14,25 @@ from jax_maskops._primitives import routing
 X, ROWS = np.ones((4096, 256), np.float32), np.arange(4096) % 2 == 0
 IDS, CELLS = np.arange(1024, dtype=np.int32), np.ones((4096, 256), bool)
 
+
+def columns(x, ids):
+    return mo.index_select(x, 1, ids)
+
+
 # name: (function of x and an index or mask, that index, kernels in a program, kernels alone)
 ROUTES = {
-    "read": (lambda x, i: mo.index_select(x, 0, i), IDS, [], ["gather"]),
+    "read": (lambda x, i: mo.index_select(x, 0, i) + 1, IDS, [], ["gather"]),
+    "read that is only returned": (lambda x, i: mo.at(x)[i].get(), IDS, ["gather"], ["gather"]),
+    "read of a computed x": (lambda x, i: mo.at(x + 1)[i].get(), IDS, [], ["gather"]),
+    "columns": (lambda x, i: jnp.tanh(columns(x, i)) * columns(x, i + 1), IDS, [], ["gather"] * 2),
+    "part of some columns": (lambda x, i: columns(x, i)[:3], IDS, [], ["gather"]),
+    "repeated columns": (lambda x, i: columns(x, i) + x[:2, :1, None], IDS, ["gather"], ["gather"]),
+    "columns used twice": (
+        lambda x, i: (lambda read: (jnp.tanh(read) * read).sum())(columns(x, i)),
+        IDS,
+        ["gather"],
+        ["gather"],
+    ),
     "tiny read": (lambda x, i: mo.index_select(x, 0, i), IDS[:8], [], []),
     "strided read": (lambda x, i: mo.at(x)[i, ::2].get(), IDS, [], []),
     "gradient of a read": (
