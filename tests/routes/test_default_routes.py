@@ -24,11 +24,11 @@ ROUTES = {
     "read": (lambda x, i: mo.index_select(x, 0, i) + 1, IDS, [], ["gather"]),
     "read that is only returned": (lambda x, i: mo.at(x)[i].get(), IDS, ["gather"], ["gather"]),
     "read of a computed x": (lambda x, i: mo.at(x + 1)[i].get(), IDS, [], ["gather"]),
-    "columns": (lambda x, i: jnp.tanh(columns(x, i)) * columns(x, i + 1), IDS, [], ["gather"] * 2),
+    "columns": (lambda x, i: jax.nn.relu(read := columns(x, i)) * read, IDS, [], ["gather"]),
     "part of some columns": (lambda x, i: columns(x, i)[:3], IDS, [], ["gather"]),
     "repeated columns": (lambda x, i: columns(x, i) + x[:2, :1, None], IDS, ["gather"], ["gather"]),
     "columns used twice": (
-        lambda x, i: (lambda read: (jnp.tanh(read) * read).sum())(columns(x, i)),
+        lambda x, i: (jnp.tanh(read := columns(x, i)) * read).sum(),
         IDS,
         ["gather"],
         ["gather"],
