@@ -39,7 +39,8 @@ FEW_INDICES = 1 << 16  # these cost less to compute again than to store
 CARRIED_INDICES, REDUCED_INDICES = 1 << 10, 64  # a loop carries these for less than a check costs
 # XLA compiles a loop of cheap steps to one piece of code, unless a kernel is among them.
 STEP_ELEMENTS, STEP_INDICES, STEP_CELLS = 1 << 11, 384, 64
-MANY_COLUMNS = 1 << 19  # elements read, from which transposing them is slow
+LARGE_READ = 1 << 18  # elements
+SLOWLY_READ_ROWS = range(8, 65)  # widths at which XLA stores rows in 2 to 4 times the kernel's time
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
 SPARSE_SELECTION = 4  # x is this many times as large as what a mask can select
@@ -355,10 +356,11 @@ def _gather_on_cpu(
     is_given = all(operand.is_argument for operand in (x, *indices))
     if gather.eager or (is_given and site.uses.is_only_returned()):
         return True
-    # XLA reads these with the indices first, and transposes them again for each use.
+    # XLA reads columns with the indices first, and transposes them again for each use.
     reads_columns = len(x.shape) - 1 in gather.layout.indexed_axes and points > entries
-    is_large = points >= max(MANY_COLUMNS, 0 if x.is_argument else x.size)
-    return reads_columns and is_large and site.uses.outlasts_one_pass()
+    is_slow = reads_columns or points // entries in SLOWLY_READ_ROWS
+    is_large = points >= max(LARGE_READ, 0 if x.is_argument else x.size)
+    return is_slow and is_large and site.uses.outlasts_one_pass()
 
 
 def _edges_on_cpu(

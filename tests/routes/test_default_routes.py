@@ -27,6 +27,12 @@ ROUTES = {
     "columns": (lambda x, i: jax.nn.relu(read := columns(x, i)) * read, IDS, [], ["gather"]),
     "part of some columns": (lambda x, i: columns(x, i)[:3], IDS, [], ["gather"]),
     "repeated columns": (lambda x, i: columns(x, i) + x[:2, :1, None], IDS, ["gather"], ["gather"]),
+    "repeated narrow rows": (
+        lambda x, i: mo.at(x[:, :32])[jnp.tile(i, 128)].get() + x[:2, :1, None],
+        IDS,
+        ["gather"],
+        ["gather"],
+    ),
     "columns used twice": (
         lambda x, i: (jnp.tanh(read := columns(x, i)) * read).sum(),
         IDS,
