@@ -16,11 +16,12 @@ from jax_maskops._ops.call import Address, Call, with_shape
 from jax_maskops._ops.options import Implementation, Mode, Options, resolve
 from jax_maskops._ops.ordered_ids import Ids, Segments, ids_argument, segment_count, unpacked
 from jax_maskops._ops.program import program
-from jax_maskops._plain.addressing import positions
+from jax_maskops._plain.addressing import coordinates, positions
 from jax_maskops._plain.scatter import ties_with
+from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import broadcast, constant, sharded_like
 from jax_maskops._shapes import rules
-from jax_maskops._shapes.layout import Shape
+from jax_maskops._shapes.layout import Layout, Shape, Window
 
 
 def segment_sum(
@@ -526,6 +527,20 @@ def _widened(call: Call, data: Array) -> Array:
     return data.astype(_dtypes.arithmetic(data.dtype))
 
 
+def _members(address: Address, shape: Shape, data: Array) -> Array:
+    """One row of each segment that has any: its last, which takes a pass over the ids alone."""
+    layout, shapes = address.gather.layout, [address.indices[0].shape]
+    if shapes == [data.shape]:  # the largest of single elements is as quick, and needs no look-up
+        return _reduced(address, "amax", shape, data)
+    order = positions(layout, shapes)
+    none = constant(0, layout.per_row(shape, shapes), order.dtype)
+    last = address.gather.scatter("amax")(address.token, none, order, *address.indices)
+    followed = {window.axis: Window(axis) for axis, window in layout.windows.items()}
+    back = Layout(tuple(map(followed.get, range(layout.rank))), len(shape))
+    places = coordinates(last, [data.shape[axis] for axis in layout.scattered_axes])
+    return Gather(back, **address.gather.options)(address.token, data, *places)
+
+
 def _spread(
     call: Call, variant: tuple[int, bool], count: int, axis: int, data: Array, ids: Ids
 ) -> Array:
@@ -537,8 +552,8 @@ def _spread(
     def for_each_row(values: Array) -> Array:
         return sharded_like(fused.read(values), jax.typeof(rows))
 
-    # Equal rows less their maximum are exactly 0, which less their rounded mean they may not be.
-    rows -= for_each_row(_reduced(address, "amax", shape, lax.stop_gradient(rows)))
+    # Equal rows less one of them are exactly 0, which less their rounded mean they may not be.
+    rows -= for_each_row(_members(address, shape, lax.stop_gradient(rows)))
     if not address.gather.checked:  # padding may hold anything, and must not reach a gradient
         rows = jnp.where(for_each_row(constant(True, shape, np.bool_)), rows, zero)
     counts = address.gather.counts(address.token, shape, address.indices)
