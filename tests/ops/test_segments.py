@@ -206,6 +206,19 @@ def test_no_spread_gives_zero_and_a_zero_gradient(spread, route):
 
 
 @both_routes
+def test_equal_rows_have_no_spread_along_any_axis(route):
+    ids = np.int32([[2, 0, 2], [2, -1, 0]])
+    data = np.float32([0.1, NAN, 0.7])[np.where(ids < 0, 1, ids)]
+    data = (
+        data[None, :, :, None] * np.float32([1, 3, 7]) + np.float32([0, 0.3])[:, None, None, None]
+    )
+    spread = mo.segment_var(data, ids, 4, axis=1, mode="drop", **route)
+    assert_equals(spread, np.zeros((2, 4, 3)))
+
+
+@both_routes
 def test_a_variance_is_centred_before_it_is_squared(route):
     data = np.float32(1e7) + np.float32([0, 1, 2, 3] * 250)
     assert_equals(mo.segment_var(data, np.zeros(1000, int), 1, **route), [1.25])
+    rows = np.stack([data, -data], 1)
+    assert_equals(mo.segment_var(rows, np.zeros(1000, int), 1, **route), [[1.25, 1.25]])
