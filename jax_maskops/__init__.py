@@ -48,7 +48,7 @@ from jax_maskops._ops.segments import (
     segment_var,
 )
 from jax_maskops._ops.slices import index_add, index_copy, index_fill, index_reduce, index_select
-from jax_maskops._primitives import scans as _scans  # noqa: F401 (it wraps the lowering of scan)
+from jax_maskops._primitives import early_checks as _early_checks  # noqa: F401 (wraps JAX loops)
 
 __version__ = "0.2.0"
 

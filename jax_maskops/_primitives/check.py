@@ -2,7 +2,7 @@
 
 Kernels drop whatever is out of range and never raise. The check yields a token that they take as an
 operand, so JAX keeps it in any program that keeps one of them, gradients included. In XLA it has a
-side effect, so it is never dropped. A scan may do it early, and a CPU loop a round of steps late.
+side effect, so it is never dropped. A loop may do it early, or on the CPU a round of steps late.
 """
 
 import dataclasses
@@ -125,7 +125,7 @@ class Check(Kernel, name="check"):
     slot: int | None = None
     mapped: bool = False  # by vmap
     place: Place | None = None  # found when it is lowered
-    moved_from: Place | None = None  # a scan's step, for all of which it checks beforehand
+    moved_from: Place | None = None  # a loop's step, for all of which it checks beforehand
     done: frozenset[int] = frozenset()  # the positions of the values that were checked in that way
 
     @property

@@ -282,7 +282,7 @@ class Scatter(Indexed, name="scatter"):
         if routing.merges_indices(self, site):
             targets = targets.merged()
         result = self._plain(site, targets, x.reshape(targets.x_shape), updates)
-        if routing.reduces_many_on_cpu(self, site):
+        if routing.stores_reduced(self, site):
             result = lax.optimization_barrier(result)
         return [result.reshape(x.shape)]
 
@@ -304,7 +304,7 @@ class Scatter(Indexed, name="scatter"):
             devices=site.devices,
             neutral_x=self.neutral_x,
             deterministic=self.deterministic,
-            scales_on_overflow=routing.reduces_many_on_cpu(self, site),
+            scales_on_overflow=routing.tries_bare_sum(self, site),
         )
         if self.unique:
             return scatter.assign(x, updates, superseded=jnp.array(False))

@@ -152,6 +152,11 @@ def checks_before_scan(cpu: Site | None, per_step: int) -> bool:
     return cpu is None or cpu.mesh is not None or per_step <= CARRIED_INDICES
 
 
+def checks_before_while(cpu: Site | None, size: int) -> bool:
+    """Whether a while_loop checks a constant beforehand. On the CPU it carries few for less."""
+    return cpu is None or size > CARRIED_INDICES
+
+
 def leaves_loop(site: Site, raises: bool) -> bool:
     """Whether a CPU loop carries a check's values along, and checks them after many steps.
 
@@ -173,16 +178,21 @@ def stores_repeated_rows(site: Site) -> bool:
     return not _why_no_kernel(site) and updates.size > FEW_INDICES
 
 
-def reduces_many_on_cpu(scatter: Scatter, site: Site) -> bool:
-    """Whether a plain scatter has so many updates that a pass over its result costs little.
+def stores_reduced(scatter: Scatter, site: Site) -> bool:
+    """Whether XLA is kept from repeating a plain scatter's last steps for each of its readers."""
+    return _reduces_many_on_cpu(scatter, site, SPARSE)
 
-    The result is then stored, or XLA would repeat its last steps for each row that looks it up.
-    And a mean tests its sums for overflow, which spares the pass that scales the updates.
-    """
+
+def tries_bare_sum(scatter: Scatter, site: Site) -> bool:
+    """Whether a plain mean tests its sums for overflow, which spares scaling the updates."""
+    return _reduces_many_on_cpu(scatter, site, 1)
+
+
+def _reduces_many_on_cpu(scatter: Scatter, site: Site, per_element: int) -> bool:
     _token, x, _updates, *indices = site.operands
     if site.platform != "cpu" or _why_no_kernel(site):
         return False
-    return _points(scatter, x, indices) > max(SPARSE * x.size, FEW_INDICES)
+    return _points(scatter, x, indices) > max(per_element * x.size, FEW_INDICES)
 
 
 def axes_to_move_last(scatter: Scatter, site: Site) -> frozenset[int]:

@@ -1,4 +1,4 @@
-"""A scan checks its constants and inputs once, before its first step."""
+"""A loop checks its constants, and a scan its inputs, once before the first step."""
 
 import re
 
@@ -97,6 +97,50 @@ def test_a_scan_without_steps_raises_nothing():
     function = jax.jit(lambda weights, i: summed(lambda weight: weight * read(i))(weights))
     assert function(np.float32([]), 9) == 0
     assert jax.jit(summed(lambda i: function(np.float32([]), i)))(np.int32([9, 9])) == 0
+
+
+def repeated(count, ids):
+    def step(state):
+        return state[0] + 1, state[1] + mo.index_select(TABLE, 0, ids[1]).sum()
+
+    return lax.while_loop(lambda state: read(state[0]) < count, step, (0, 0.0))[1]
+
+
+@pytest.mark.parametrize("kind", [None, jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+def test_a_while_loop_checks_its_constants_once_if_it_has_a_step(kind):
+    def function(count, ids):
+        return repeated(count, jax.device_put(ids, P(None, "p")) if kind else ids)
+
+    ids = np.ones((2, 2048), np.int32)
+    with jax.set_mesh(kind and jax.make_mesh((4,), ("p",), (kind,))):
+        jitted = jax.jit(function)
+        assert jitted(3, ids) == 3 * 2048
+        # Those of the test are carried, and checked after each round.
+        before = count_checks(function, 3, ids[:, :8])
+        assert loop_depths_of_checks(function, 3, ids).count(1) == before - 1
+        ids[:, -1] = 9, 8
+        assert "index 8 " in error_of(jitted, 3, ids)
+        assert jitted(0, ids) == 0
+
+
+def test_a_mapped_while_loop_still_checks_its_constants():
+    function = jax.jit(jax.vmap(repeated, (0, None)))
+    assert "index 8 " in error_of(function, np.int32([0, 2]), np.full((2, 2048), 8, np.int32))
+
+
+def test_shards_that_take_different_numbers_of_steps_do_not_wait_for_each_other():
+    def on_shard(count, ids):
+        def step(state):
+            return state[0] + 1, state[1] + mo.index_select(TABLE, 0, ids).sum()
+
+        start = lax.pcast((0, 0.0), "p", to="varying")
+        return lax.while_loop(lambda state: state[0] < count[0], step, start)[1][None]
+
+    with jax.set_mesh(jax.make_mesh((4,), ("p",))):
+        jitted = jax.jit(jax.shard_map(on_shard, out_specs=P("p")))
+        counts, ids = np.int32([0, 1, 0, 2]), np.repeat(np.int32([9, 1, 9, 2]), 2048)
+        assert jitted(*jax.device_put((counts, ids), P("p"))).tolist() == [0, 2048, 0, 8192]
+        assert "index 9 " in error_of(jitted, *jax.device_put((counts + 1, ids * 0 + 9), P("p")))
 
 
 def test_an_int64_input_keeps_its_width():

@@ -1,4 +1,4 @@
-"""Checks a scan's constants and inputs once, before its first step.
+"""Checks a loop's constants, and a scan's inputs, once before its first step.
 
 A check in a step is a pass over the indices each time, and on a mesh or a GPU also a wait.
 """
@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax import Array
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
-from jax.extend.core.primitives import scan_p
+from jax import Array, lax
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
+from jax.extend.core.primitives import scan_p, while_p
 
 from jax_maskops._lowering.module import per_module
 from jax_maskops._lowering.place import CALLS, Places
 from jax_maskops._lowering.sharding import Aval
+from jax_maskops._lowering.site import Site
 from jax_maskops._primitives import routing
 from jax_maskops._primitives.check import Check
 from jax_maskops._primitives.kernel import (
@@ -35,19 +36,19 @@ _CHEAP |= {"convert_element_type", "add", "sub", "mul"}
 class _Known:
     """A value of a step that does not depend on what the steps before it did."""
 
-    position: int  # among the equation's results, or without one, among the scan's operands
+    position: int  # among the equation's results, or without one, among the loop's operands
     equation: JaxprEqn | None = None
     operands: Sequence["_Known | Literal"] = ()
     changes_in: tuple[Jaxpr, ...] = ()  # the steps of these scans, the outermost first
     per_step: int = 0  # if so, the size of the input that it comes from
 
-    def of_all_steps(self, scanned: Sequence[Array]) -> Array:
+    def of_all_steps(self, operands: Sequence[Array]) -> Array:
         """With a first axis for each scan that it changes in."""
 
         @functools.cache
         def value(known: _Known) -> Array:
             if (equation := known.equation) is None:
-                return scanned[known.position]
+                return operands[known.position]
 
             def compute(*arrays: Array) -> Array:
                 with equation.ctx.manager:
@@ -65,10 +66,21 @@ class _Known:
 class _Hoisting:
     """Finds the checks that every step runs on known values."""
 
-    def __init__(self, ctx: Context):
+    def __init__(self, ctx: Context, pays: Callable[[Site | None, _Known, Aval], bool]):
         self._places = per_module(ctx, Places)
-        self._site = cpu_site(ctx.replace(avals_in=[]), [])
-        self.checks: list[tuple[Check, _Known]] = []
+        self._pays = functools.partial(pays, cpu_site(ctx.replace(avals_in=[]), []))
+        self._checks: list[tuple[Check, _Known]] = []
+
+    def is_of_use(self, *jaxprs: Jaxpr) -> bool:
+        """XLA may run the checks beside the loop, so nothing may be watching these parts of it."""
+        return bool(self._checks) and not any(own.effects or _has_callbacks(own) for own in jaxprs)
+
+    def check(self, *operands: Array) -> list[Array]:
+        """Runs those that were found, on the loop's operands."""
+        with own_settings():
+            for check, known in self._checks:
+                check(known.of_all_steps(operands))
+        return []  # their side effects keep them
 
     def step_without_checks(
         self, step: Jaxpr, length: int, operands: Sequence[Any], outer: Sequence[Sequence[Any]]
@@ -89,19 +101,19 @@ class _Hoisting:
             for own, aval in zip(operands[first_input:], inner[0][first_input:], strict=True)
         ]
         constants = operands[: first_input - carries]
-        return self._without_checks(step, [*constants, *[None] * carries, *inputs])
+        return self.without_checks(step, [*constants, *[None] * carries, *inputs])
 
-    def _without_checks(self, jaxpr: Jaxpr, arguments: Sequence[Any]) -> Jaxpr:
+    def without_checks(self, jaxpr: Jaxpr, arguments: Sequence[Any]) -> Jaxpr:
         """A copy in which the checks that were found are marked as done, if there are any."""
         known = {v: own for v, own in zip(jaxpr.invars, arguments, strict=True) if own is not None}
-        equations, found = [], len(self.checks)
+        equations, found = [], len(self._checks)
         for equation in jaxpr.eqns:
             operands = [v if isinstance(v, Literal) else known.get(v) for v in equation.invars]
             if any(isinstance(own, _Known) for own in operands):
                 known |= _known_results(equation, operands)
                 equation = self._without_checks_in(jaxpr, equation, operands)
             equations.append(equation)
-        if len(self.checks) == found:
+        if len(self._checks) == found:
             return jaxpr
         return self._places.add_copy(jaxpr, jaxpr.replace(eqns=equations))
 
@@ -111,14 +123,14 @@ class _Hoisting:
             parameters["kernel"] = self._hoisted(jaxpr, equation, operands)
         elif equation.primitive.name in CALLS:
             name = "jaxpr" if "jaxpr" in parameters else "call_jaxpr"
-            parameters[name] = self._without_checks(parameters[name], operands)
+            parameters[name] = self.without_checks(parameters[name], operands)
         elif equation.primitive is scan_p:
             outer = [[own.aval for own in side] for side in (equation.invars, equation.outvars)]
             step, length = parameters["jaxpr"], parameters["length"]
             parameters["jaxpr"] = self.step_without_checks(step, length, operands, outer)
         return equation.replace(params=parameters)
 
-    def _hoisted(self, jaxpr: Jaxpr, equation: JaxprEqn, operands: Sequence[Any]) -> Check:
+    def _hoisted(self, jaxpr: Jaxpr, equation: Any, operands: Sequence[Any]) -> Check:
         check, place = equation.params["kernel"], self._places.of(jaxpr, equation)
         if check.slot is not None or place is None:  # a slot is for the earliest error
             return check
@@ -127,11 +139,11 @@ class _Hoisting:
             for at, own in enumerate(operands)
             if isinstance(own, _Known)
             and at not in check.done
-            and routing.checks_before_scan(self._site, own.per_step)
+            and self._pays(own, equation.invars[at].aval)
         ]
         for at in done:
             early = dataclasses.replace(check, ranges=(check.ranges[at],), moved_from=place)
-            self.checks.append((early, operands[at]))
+            self._checks.append((early, operands[at]))
         return dataclasses.replace(check, done=check.done.union(done))
 
 
@@ -157,21 +169,39 @@ def _has_callbacks(jaxpr: Jaxpr) -> bool:
     )
 
 
-def _lower(rule: Callable[..., Any], ctx: Context, *values: Any, jaxpr: Jaxpr, **scan: Any) -> Any:
-    hoisting, step = _Hoisting(ctx), jaxpr
+def _lower_scan(
+    rule: Callable[..., Any], ctx: Context, *values: Any, jaxpr: Jaxpr, **scan: Any
+) -> Any:
     if not ctx.dim_var_values and scan["length"] > 1:
+        hoisting = _Hoisting(ctx, lambda cpu, own, _: routing.checks_before_scan(cpu, own.per_step))
         operands, outer = list(map(_Known, range(len(values)))), (ctx.avals_in, ctx.avals_out)
         step = hoisting.step_without_checks(jaxpr, scan["length"], operands, outer)
-    # XLA may run the checks beside the loop, so nothing may be watching its steps.
-    if not hoisting.checks or jaxpr.effects or _has_callbacks(jaxpr):
-        return rule(ctx, *values, jaxpr=jaxpr, **scan)
-
-    @own_settings()
-    def check_all_steps(*scanned: Array) -> list[Array]:
-        return [check(known.of_all_steps(scanned)) for check, known in hoisting.checks]
-
-    lower_function(check_all_steps, ctx.replace(), *values)
-    return rule(ctx, *values, jaxpr=step, **scan)
+        if hoisting.is_of_use(jaxpr):
+            lower_function(hoisting.check, ctx.replace(), *values)
+            jaxpr = step
+    return rule(ctx, *values, jaxpr=jaxpr, **scan)
 
 
-wrap_lowering(scan_p, _lower)
+def _lower_while(rule: Callable[..., Any], ctx: Context, *values: Any, **loop: Any) -> Any:
+    """Its operands are the test's constants, the step's, and the carries."""
+    test, step, first = loop["cond_jaxpr"], loop["body_jaxpr"], loop["cond_nconsts"]
+    end = first + loop["body_nconsts"]
+    if ctx.dim_var_values or test.out_avals[0].ndim:  # under vmap, the test has a result per lane
+        return rule(ctx, *values, **loop)
+    hoisting = _Hoisting(ctx, lambda cpu, _, aval: routing.checks_before_while(cpu, aval.size))
+    known = [_Known(at) if at < end else None for at in range(first, len(values))]
+    unchecked = hoisting.without_checks(step, known)
+
+    def check_unless_empty(*operands: Array) -> list[Array]:
+        (has_step,) = jaxpr_as_fun(test)(*operands[:first], *operands[end:])
+        lax.cond(has_step, hoisting.check, lambda *_: [], *operands)
+        return []
+
+    if hoisting.is_of_use(test, step):
+        lower_function(check_unless_empty, ctx.replace(), *values)
+        loop["body_jaxpr"] = unchecked
+    return rule(ctx, *values, **loop)
+
+
+wrap_lowering(scan_p, _lower_scan)
+wrap_lowering(while_p, _lower_while)
