@@ -19,6 +19,8 @@ constexpr int64_t kGroupBytes = 8 << 10;
 constexpr int64_t kWindow = 32, kMostRuns = 6, kMostRunsOfNarrowRows = 2;
 // Wider rows do not fit in the registers of any instruction set.
 constexpr int64_t kMostRegisterBytes = 512;
+// Narrow rows of a run are taken this many abreast, if a block has enough to repay merging them.
+constexpr int64_t kAbreast = 16, kLeastAbreast = 160;
 
 // Whether combining each update in memory beats reducing runs in registers. Never for a single run.
 bool is_quicker_in_memory(int64_t entries, int64_t runs, int64_t width, int64_t row_bytes) {
@@ -133,14 +135,15 @@ class Stretch {
         if (ties.data) prefetch_row(ties.at(target), rows_.width * ties.item);
       }
     }
-    reduce(block, runs);
+    reduce(block, runs, rows_);
     writer_.write(targets, counts, acc_, n);
   }
 
   void add_open_run(const Entries& block, int32_t begin, int32_t end) {
-    const int32_t starts[] = {begin, end};
-    reduce(block, {starts, 1});
     const OpenRun part = {target_of(block, begin), end - begin, acc_};
+    const int32_t starts[] = {begin, end};
+    goes_abreast(block, part.count) ? reduce_abreast(slice(block, begin, end))
+                                    : reduce(block, {starts, 1}, rows_);
     if (writer_.joins(ends_.last, part)) return;
     if (ends_.last.count == 0) copied_ = part.target;
     copy_x_up_to(part.target);
@@ -150,24 +153,50 @@ class Stretch {
   }
 
   // Leaves a row for each run in acc_. Every instruction set gives the same result.
-  void reduce(const Entries& block, const Runs runs) const {
+  void reduce(const Entries& block, const Runs runs, const RowLayout& rows) const {
     const ReduceLoops& loops = scatter_.loops;
     const int32_t begin = runs.starts[0], count = runs.starts[runs.count] - begin;
     const bool is_short = count <= kMostEntries && row_bytes_ < kWideRowBytes &&
-                          is_quicker_in_memory(count, runs.count, rows_.width, row_bytes_);
-    if (!is_short && loops.accumulate.runs && loops.accumulate.runs(acc_, runs, block, rows_))
+                          is_quicker_in_memory(count, runs.count, rows.width, row_bytes_);
+    if (!is_short && loops.accumulate.runs && loops.accumulate.runs(acc_, runs, block, rows))
       return;
+    loops.clear(acc_, runs.count * rows.width);
+    combine_in_memory(slice(block, begin, begin + count), runs, rows);
+  }
+
+  // Combines each run into its row of acc_. The entries start with the first run.
+  void combine_in_memory(Entries entries, const Runs runs, const RowLayout& rows) const {
     // A running sum of marks takes no branch on the length of a run.
     int64_t run_of[kMostEntries];
-    std::fill_n(run_of, count, 0);
-    for (int64_t run = 1; run < runs.count; ++run) run_of[runs.starts[run] - begin] = 1;
-    std::partial_sum(run_of, run_of + count, run_of);
-    Entries entries = slice(block, begin, begin + count);
+    std::fill_n(run_of, entries.count, 0);
+    for (int64_t run = 1; run < runs.count; ++run) run_of[runs.starts[run] - runs.starts[0]] = 1;
+    std::partial_sum(run_of, run_of + entries.count, run_of);
     entries.targets = run_of;
-    loops.clear(acc_, runs.count * rows_.width);
-    RowLayout rows = {rows_.source, rows_.width, rows_.source_step, 1, rows_.width};
-    rows.has_runs = true;
-    loops.accumulate.entries(acc_, entries, rows);
+    RowLayout dense = {rows.source, rows.width, rows.source_step, 1, rows.width};
+    dense.has_runs = true;
+    scatter_.loops.accumulate.entries(acc_, entries, dense);
+  }
+
+  // Whether a run of this length is a long one of narrow rows that follow each other.
+  bool goes_abreast(const Entries& block, int64_t length) const {
+    const bool is_dense =
+        !block.sources && block.source_step == rows_.width && rows_.source_step == 1;
+    return is_dense && rows_.width > 1 && rows_.width < kAbreast && length >= kLeastAbreast;
+  }
+
+  // Each narrow row would wait for the one before. So they are reduced as wide rows, whose parts
+  // are then merged.
+  void reduce_abreast(const Entries& run) const {
+    const int32_t starts[] = {0, int32_t(run.count / kAbreast)};
+    RowLayout wide = rows_;
+    wide.width *= kAbreast;
+    Entries rows = slice(run, 0, starts[1]);
+    rows.source_step = wide.width, rows.following = run.following / kAbreast;
+    reduce(rows, {starts, 1}, wide);
+    for (int64_t half = kAbreast / 2; half > 0; half /= 2)
+      scatter_.loops.merge(acc_, acc_ + half * row_bytes_, half * rows_.width);
+    if (const int64_t taken = starts[1] * kAbreast; taken < run.count)
+      combine_in_memory(slice(run, taken, run.count), {starts, 1}, rows_);
   }
 
   void copy_x_up_to(int64_t target) {

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from kernel_cases import reaching, same_at_every_level
+from kernel_cases import reaching, recorded_plans, runs_cuda_kernels, same_at_every_level
 
 import jax_maskops as mo
 
@@ -38,6 +38,29 @@ def test_row_widths_around_the_blocks_of_registers(dtype):
         )
     for got, updates in zip(results, data, strict=True):
         assert np.array_equal(got, sums(np.zeros(got.shape), ids, updates.real)), got.shape
+
+
+@pytest.mark.parametrize("dtype", ["int16", "bfloat16", "float32", "complex128"])
+def test_long_runs_of_narrow_rows(dtype):
+    rng, ids = np.random.default_rng(0), run_ids([159, 160, 193, 512, 175, 0, 1_111, 5, 700])
+    data = [rng.integers(-1, 2, (ids.size, width)).astype(dtype) for width in (2, 3, 7, 8, 15)]
+    with jax.enable_x64(True), recorded_plans() as plans:
+        results = same_at_every_level(
+            lambda data, ids: [mo.segment_sum(d, ids, 9, **OPTIONS) for d in data], data, ids
+        )
+    assert {plan["strategy"] for plan in plans} <= {"runs", "ordered"}
+    for got, updates in zip(results, data, strict=True):
+        assert np.array_equal(got, sums(np.zeros(got.shape), ids, updates.real)), got.shape
+
+
+@pytest.mark.skipif(runs_cuda_kernels(), reason="the order of the CPU's loops")
+def test_a_long_run_of_narrow_rows_is_taken_16_abreast():
+    """Only the ones that share the large term's lane, in its block, are rounded away."""
+    data = np.ones((4096, 3), np.float32)
+    data[0] = 1 << 24
+    with reaching("ordered"):
+        total = np.asarray(mo.segment_sum(data, np.zeros(4096, np.int32), 1, **OPTIONS))
+    assert np.all(total == (1 << 24) + 4096 - 512 // 16)
 
 
 @pytest.mark.parametrize("index_dtype", ["int16", "int64"])

@@ -48,6 +48,18 @@ ROUTES = {
         ["gather", "scatter"],
     ),
     "sum": (lambda x, i: mo.index_add(x, 0, i, x[:1024]), IDS, ["scatter"], ["scatter"]),
+    "few narrow ties": (
+        lambda x, i: jax.vjp(lambda d: mo.segment_max(d, i, 512), x[:1024, :2])[1](x[:512, :2]),
+        IDS,
+        ["scatter", "scatter", "gather_ties"],
+        ["scatter", "scatter", "gather_ties"],
+    ),
+    "many narrow ties": (
+        lambda x, i: jax.vjp(lambda d: mo.segment_max(d, i, 9), x[:1024, :2])[1](x[:9, :2]),
+        IDS,
+        ["scatter", "gather_ties"],
+        ["scatter", "gather_ties"],
+    ),
     "tiny sum": (lambda x, i: mo.index_add(x[0], 0, i, x[0, :8]), IDS[:8], [], []),
     "tiny mean": (lambda x, i: mo.segment_mean(x[0, :8], i, 8), IDS[:8], ["scatter"], ["scatter"]),
     "few rows into a computed x": (lambda x, i: mo.at(x * 2)[i].set(1), IDS[:8], [], ["scatter"]),
