@@ -1,5 +1,6 @@
 """Fused message passing."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -251,8 +252,6 @@ def _reduce(
     if fill is not None:
         fill = with_shape(fill, rules.aligned(call.name, "fill_value", fill.shape, shape))
         fill = fill.astype(data.dtype)
-    elif reduce != "sum":
-        fill = constant(_dtypes.identity(reduce, data.dtype), (1,) * data.ndim, data.dtype)
     if _dtypes.kind(data.dtype) not in "fc":
         return _reduce_integers(graph, reduce, count, data, weights, fill)
 
@@ -276,10 +275,12 @@ def _reduce_floats(
         if fill is None:
             return total
         return _filled(total, edge_counts(add, count, token, lax.stop_gradient(data), edges), fill)
-    assert fill is not None
+    kernel = PropagateReduce(count, reduce, head_rank=head_rank, **graph.options)
+    if fill is None:
+        fill = constant(_dtypes.identity(reduce, data.dtype), (1,) * data.ndim, data.dtype)
+        kernel = dataclasses.replace(kernel, neutral_fill=reduce != "mean")
     # Messages are compared before they are rounded, so a gradient needs the extremum unrounded.
     dtype = data.dtype if reduce == "mean" else weights.dtype
-    kernel = PropagateReduce(count, reduce, head_rank=head_rank, **graph.options)
     operands = data.astype(dtype), weights, fill.astype(dtype), *edges.operands
     return reduce_messages(kernel, token, *operands).astype(data.dtype)
 

@@ -329,6 +329,7 @@ class PropagateReduce(OnEdges, name="propagate_reduce"):
     receivers: int
     reduce: str
     count_ties: bool = False
+    neutral_fill: bool = False  # it is the identity of an extremum
 
     def results(self, token: Typed, senders: Typed, *others: Typed) -> list[Result]:
         shape = (*batch_shape([senders, *others]), self.receivers, *_inner(senders, others[-1])[1:])
@@ -368,7 +369,7 @@ class PropagateReduce(OnEdges, name="propagate_reduce"):
         self, site: Site, token: Array, senders: Array, weights: Array, fill: Array, *edges: Array
     ) -> list[Array]:
         messages, ids = self._messages(token, senders, weights, Edges.of(edges))
-        scatter = self._rows(senders, ids, ()).scatter(self.reduce, include_self=False)
+        scatter = self._rows(senders, ids, ()).scatter(self.reduce, False, self.neutral_fill)
         empty = broadcast(fill.astype(messages.dtype), site.results[0].shape)
         reduced, *ties = dataclasses.replace(scatter, count_ties=self.count_ties).bind(
             token, empty, messages, _padded(ids, senders)

@@ -43,6 +43,7 @@ LARGE_READ = 1 << 18  # elements
 SLOWLY_READ_ROWS = range(8, 65)  # widths at which XLA stores rows in 2 to 4 times the kernel's time
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
+LEAST_RECEIVED = 24  # elements for each receiver, on average
 SPARSE_SELECTION = 4  # x is this many times as large as what a mask can select
 FILLED_RUN = 64  # contiguous elements, from which the fill kernel runs at the speed of memory
 SKIPPED_ROW, SKIPPED_ELEMENTS = 256, 1 << 16  # from here on, it pays to skip the rows that stay
@@ -376,14 +377,17 @@ def _gather_on_cpu(
 def _edges_on_cpu(
     kernel: OnEdges, site: Site, token: Operand, nodes: Operand, *others: Operand
 ) -> bool:
-    """Unless each graph is tiny, its messages are narrow, or most computed rows go unread."""
+    """Unless each graph is tiny, messages are narrow or few, or most computed rows go unread."""
     ids, messages = others[-1].shape, _messages(nodes, *others)
-    skips_rows = not nodes.is_argument and nodes.size > messages
+    if not nodes.is_argument and nodes.size > messages:
+        return False
     edges, row = ids[-1], math.prod(nodes.shape[len(ids) :])
-    is_narrow = row <= NARROW_MESSAGE and not _scatters_messages(kernel, nodes, *others)
-    # Only the kernels that reduce by receiver take long to set up each graph.
-    is_tiny = (messages if kernel.name.startswith("edge_dot") else edges * row) <= TINY_ELEMENTS
-    return not (is_tiny or is_narrow or skips_rows)
+    if kernel.name in ("edge_dot", "edge_dot_ties"):
+        return messages > TINY_ELEMENTS and row > NARROW_MESSAGE
+    # The other kernels take long to set up each graph, and each receiver.
+    receivers = site.results[0].shape[len(ids) - 1]
+    is_heavy = row > NARROW_MESSAGE and edges * row >= LEAST_RECEIVED * receivers
+    return edges * row > TINY_ELEMENTS and (is_heavy or _scatters_messages(kernel, nodes, *others))
 
 
 def _scatters_messages(kernel: OnEdges, nodes: Operand, weights: Operand, *others: Operand) -> bool:

@@ -113,6 +113,12 @@ ROUTES = {
         ["propagate_reduce"],
         ["propagate_reduce"],
     ),
+    "neighbour max for many receivers": (
+        lambda x, i: mo.gather_segment_reduce(x[:512, :8], i, i, 1024, "amax"),
+        IDS,
+        ["scatter"],
+        ["scatter"],
+    ),
     "edge_dot": (lambda x, i: mo.edge_dot(x, i, x, i), IDS, ["edge_dot"], ["edge_dot"]),
     "sum by Segments": (
         lambda x, i: mo.segment_sum(x[:1024], mo.Segments(i, 9)),
