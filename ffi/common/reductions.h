@@ -92,8 +92,8 @@ struct Mean : Sum<T, MeanAcc<T>> {
     } else if constexpr (kIsComplex<T>) {
       return convert<T>(A{acc.re / double(count), acc.im / double(count)});
     } else if constexpr (sizeof(T) < sizeof(A)) {
-      return convert<T>(acc *
-                        (1 / as_double(count)));  // a row shares the division; T rounds far more
+      // A row shares the division, and T rounds far more.
+      return convert<T>(acc * (1 / as_double(count)));
     } else {
       return convert<T>(acc / as_double(count));
     }

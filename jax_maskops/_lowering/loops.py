@@ -101,8 +101,8 @@ class LoopChecks:
         self._checks[function.name.value] = _Movable(function, bounds, raises, in_while_loop)
         return func.CallOp(function, list(values)).result
 
-    def lower_loop(self, lower: Callable[[], Any]) -> tuple[Any, bool]:
-        """The results of `lower`, which emits a while operation, and whether any code was edited.
+    def lower_loop(self, lower: Callable[[], Any], known: KnownRanges) -> Any:
+        """The results of `lower`, which emits a while operation.
 
         Inner loops wait for the outermost, since rounds of their own would slow down its steps.
         """
@@ -112,19 +112,20 @@ class LoopChecks:
         finally:
             self._depth -= 1
         if not self._checks:
-            return results, False
+            return results
         emitted = (own.operation for own in ir.InsertionPoint.current.block)
         loop = [own for own in emitted if own.name == "stablehlo.while"][-1]
         home = edits.function_around(loop)
         if self._depth:
             self._with_inner_loops.append(home)
-            return results, False
+            return results
         # Code outside the loop may call these functions too. Callers come before what they call.
         others = (own for own in dict.fromkeys(reversed(self._with_inner_loops)) if own != home)
         for operation in (loop, *others):
             self._move_out_of_loops(operation)
         self._with_inner_loops.clear()
-        return results, True
+        known.forget()
+        return results
 
     def _move_out_of_loops(self, operation: Any) -> None:
         if operation.name != "stablehlo.while" or not self._move_out_of(operation):
@@ -257,7 +258,4 @@ def with_checks_moved_out(
 ) -> Any:
     """Lowers a while loop with JAX's own rule. A loop without checks stays as it is."""
     lower = functools.partial(rule, ctx, *values, **parameters)
-    results, is_edited = per_module(ctx, LoopChecks).lower_loop(lower)
-    if is_edited:
-        per_module(ctx, KnownRanges).forget()
-    return results
+    return per_module(ctx, LoopChecks).lower_loop(lower, per_module(ctx, KnownRanges))

@@ -24,6 +24,11 @@ def ties_with(values: Array, best: Array) -> Array:
     return (values == best) | (values != values)
 
 
+def ties_exactly(values: Array, best: Array) -> Array:
+    own, other = (array.view(f"u{array.dtype.itemsize}") for array in (values, best))
+    return (own == other) | ((own | other) << 1 == 0) | (values != values)
+
+
 @dataclasses.dataclass(frozen=True)
 class Scatter:
     """The scatters to some targets, on one kind of machine."""

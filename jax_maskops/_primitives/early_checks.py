@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
 from jax.extend.core.primitives import scan_p, while_p
@@ -148,9 +149,11 @@ class _Hoisting:
 
 
 def _known_results(equation: Any, operands: Sequence[Any]) -> dict[Any, _Known]:
-    """None that is larger than its input, as all steps' values might then not fit in memory."""
+    """Without those larger than their input, which for all steps might not fit in memory."""
     if equation.primitive.name not in _CHEAP or any(own is None for own in operands):
         return {}
+    if not all(jnp.issubdtype(own.aval.dtype, jnp.integer) for own in equation.invars):
+        return {}  # floats might be rounded differently in the step
     changing = [own for own in operands if isinstance(own, _Known) and own.changes_in]
     scans, per_step = next(((own.changes_in, own.per_step) for own in changing), ((), 0))
     if any(own.changes_in != scans for own in changing):

@@ -271,7 +271,7 @@ class Scatter(Indexed, name="scatter"):
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array
     ) -> list[Array]:
         if self.count_ties:
-            return self._then_ties(token, x, updates, *indices)
+            return self._then_ties(site, token, x, updates, *indices)
         if routing.splits_long_sum(self, site):
             return [assisted.long_sum(site, self.layout, x, updates, *indices)]
         if site.mesh is None:  # an index that is broadcast along rows names whole rows
@@ -286,14 +286,18 @@ class Scatter(Indexed, name="scatter"):
             result = lax.optimization_barrier(result)
         return [result.reshape(x.shape)]
 
-    def _then_ties(self, token: Array, x: Array, updates: Array, *indices: Array) -> list[Array]:
+    def _then_ties(
+        self, site: Site, token: Array, x: Array, updates: Array, *indices: Array
+    ) -> list[Array]:
         """The extremum, and then a sum of the operands that equal it. Each takes its own route."""
         best = dataclasses.replace(self, count_ties=False)(token, x, updates, *indices)
         read = dataclasses.replace(self.gather().prefer_xla(), checked=True)
-        hits = plain.ties_with(updates, read(token, best, *indices)).astype(np.uint32)
+        # The kernels that take part tell subnormal numbers apart, which XLA's comparison does not.
+        ties_with = plain.ties_exactly if routing.counts_ties_apart(self, site) else plain.ties_with
+        hits = ties_with(updates, read(token, best, *indices)).astype(np.uint32)
         own = constant(0, x.shape, np.uint32)
         if self.include_self:
-            own = plain.ties_with(x, best).astype(np.uint32)
+            own = ties_with(x, best).astype(np.uint32)
         return [best, jnp.maximum(self.scatter("sum")(token, own, hits, *indices), np.uint32(1))]
 
     def _plain(self, site: Site, targets: Targets, x: Array, updates: Array) -> Array:

@@ -36,9 +36,8 @@ class PendingCheck:
     @staticmethod
     def take(ctx: Any, token: ir.Value) -> "PendingCheck | None":
         """The check that waits for this token's kernel. One in a branch might not be reached."""
-        return per_module(ctx, KnownRanges).deferred.pop(
-            (ir.InsertionPoint.current.block, token), None
-        )
+        deferred = per_module(ctx, KnownRanges).deferred
+        return deferred.pop((ir.InsertionPoint.current.block, token), None)
 
     def emit(self) -> ir.Value:
         """Leaves out the values that cannot be out of range, or that this block has checked."""

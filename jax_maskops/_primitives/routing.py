@@ -196,6 +196,17 @@ def _reduces_many_on_cpu(scatter: Scatter, site: Site, per_element: int) -> bool
     return _points(scatter, x, indices) > max(per_element * x.size, FEW_INDICES)
 
 
+def counts_ties_apart(scatter: Scatter, site: Site) -> bool:
+    """Whether two CPU kernels in place beat one that needs a table or a sort to count ties."""
+    _token, x, _updates, *indices = site.operands[: 3 + len(scatter.layout.indexed_axes)]
+    if not scatter.count_ties or scatter.implementation or site.partitioned:
+        return False
+    if _why_no_kernel(site) or _has_cuda_kernels(site):
+        return False
+    updated, most = _points(scatter, x, indices), TIED_ROW * _entries(scatter, indices)
+    return STEP_ELEMENTS < updated <= min(most, TIED_DUPLICATES * x.size)
+
+
 def axes_to_move_last(scatter: Scatter, site: Site) -> frozenset[int]:
     """Windows that a CPU kernel takes last, since XLA would transpose the larger updates for it."""
     _token, x, updates, *_indices = site.operands
@@ -334,7 +345,7 @@ def _scatter_on_cpu(
     scatter: Scatter, site: Site, token: Operand, x: Operand, updates: Operand, *indices: Operand
 ) -> bool:
     """Always, unless the call is tiny, and in a loop or a single XLA scatter in its plain form."""
-    if scatter.count_ties and _has_few_narrow_ties(scatter, x, indices):
+    if counts_ties_apart(scatter, site):
         return False
     if not _is_one_scatter(scatter, x):
         is_few = _entries(scatter, indices) <= MOST_FUSED and not scatter.count_ties
@@ -345,12 +356,6 @@ def _scatter_on_cpu(
     if _entries(scatter, indices) > TINY_SCATTER_INDICES or _points(scatter, x, indices) > most:
         return True
     return x.size > TINY_X and not x.overwritable
-
-
-def _has_few_narrow_ties(scatter: Scatter, x: Operand, indices: Sequence[Operand]) -> bool:
-    """Whether two scatters in place beat one that needs a table or a sort to count ties."""
-    updated = _points(scatter, x, indices)
-    return updated <= TIED_ROW * _entries(scatter, indices) and updated < TIED_DUPLICATES * x.size
 
 
 def _gather_on_cpu(

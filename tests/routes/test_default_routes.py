@@ -49,13 +49,13 @@ ROUTES = {
     ),
     "sum": (lambda x, i: mo.index_add(x, 0, i, x[:1024]), IDS, ["scatter"], ["scatter"]),
     "few narrow ties": (
-        lambda x, i: jax.vjp(lambda d: mo.segment_max(d, i, 512), x[:1024, :2])[1](x[:512, :2]),
+        lambda x, i: jax.vjp(lambda d: mo.segment_max(d, i, 512), x[:1024, :4])[1](x[:512, :4]),
         IDS,
         ["scatter", "scatter", "gather_ties"],
         ["scatter", "scatter", "gather_ties"],
     ),
     "many narrow ties": (
-        lambda x, i: jax.vjp(lambda d: mo.segment_max(d, i, 9), x[:1024, :2])[1](x[:9, :2]),
+        lambda x, i: jax.vjp(lambda d: mo.segment_max(d, i, 9), x[:1024, :4])[1](x[:9, :4]),
         IDS,
         ["scatter", "gather_ties"],
         ["scatter", "gather_ties"],
@@ -198,6 +198,16 @@ def test_plain_code_counts_a_mask_of_rows_once_for_each_row(devices):
     x, mask = jax.device_put((X, ROWS[:, None]), jax.NamedSharding(mesh, jax.P("data")))
     merge = jax.jit(lambda x, mask: mo.masked_scatter(x, mask, X[:2048], implementation="xla"))
     assert merge.lower(x, mask).compile().memory_analysis().temp_size_in_bytes < X.size // 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_ties_that_are_counted_apart_tell_subnormal_numbers_from_zero(dtype):
+    tiny = float(jnp.finfo(dtype).smallest_subnormal)
+    pairs = np.array([[2 * tiny, tiny], [0, tiny], [0.0, -0.0], [np.nan, 1], [-np.inf] * 2], dtype)
+    data, ids = np.tile(pairs.ravel(), 300), np.arange(3000) // 2
+    gradient = jax.jit(jax.grad(lambda data: mo.segment_max(data, ids, 1500).sum()))
+    assert kernels(gradient.lower(data).as_text()).count("scatter") == 2
+    assert gradient(data).tolist() == [1, 0, 0, 1, 0.5, 0.5, 1, 0, 0.5, 0.5] * 300
 
 
 def test_a_programs_name_decides_nothing():

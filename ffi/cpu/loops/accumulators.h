@@ -28,7 +28,7 @@ template <class T, bool kMax>
 TiedExtremum<float, kMax> of_floats(TiedExtremum<T, kMax>);
 
 // The most elements that are converted or gathered at a time.
-inline constexpr int64_t kFinishedTogether = 1024;
+inline constexpr int64_t kFinishedElements = 1024;
 
 // Whether it is finished by the loops of f32. Compilers would not vectorise most of its own.
 template <class R>
@@ -41,8 +41,8 @@ MASKOPS_INLINE void finish_row(T* __restrict out, uint32_t* __restrict ties,
                                const Acc* __restrict acc, int64_t width, int64_t count,
                                bool include_self) {
   if constexpr (kFinishesWidened<R>) {
-    for_stages(1, width, kFinishedTogether, [=](Stage stage) {
-      alignas(64) float own[kFinishedTogether];
+    for_stages(1, width, kFinishedElements, [=](Stage stage) {
+      alignas(64) float own[kFinishedElements];
       const int64_t at = stage.column;
       to_floats(own, out + at, stage.columns);
       finish_row<decltype(of_floats(R()))>(own, kCountsTies<R> ? ties + at : nullptr, acc + at,
@@ -68,8 +68,8 @@ template <class R>
                                        bool include_self) {
   auto* __restrict out = reinterpret_cast<typename R::Value*>(result);
   if constexpr (kFinishesWidened<R>) {
-    alignas(64) float own[kFinishedTogether];
-    alignas(64) typename R::Value values[kFinishedTogether];
+    alignas(64) float own[kFinishedElements];
+    alignas(64) typename R::Value values[kFinishedElements];
     to_floats(own, out, n);
     finish_elements<decltype(of_floats(R()))>(reinterpret_cast<char*>(own), ties, data, counts, n,
                                               include_self);
@@ -98,9 +98,9 @@ template <class R>
   const Finish f = request;
   const bool is_dense =
       !f.offsets && f.cell_step == f.width && (f.width == 1 || f.column_step == 1);
-  for_stages(f.cells, f.width, kFinishedTogether, [&](Stage stage) {
+  for_stages(f.cells, f.width, kFinishedElements, [&](Stage stage) {
     const int64_t n = stage.rows * stage.columns, first = stage.row * f.width + stage.column;
-    alignas(64) int64_t spread[kFinishedTogether + kSpread];
+    alignas(64) int64_t spread[kFinishedElements + kSpread];
     for (int64_t row = 0; row < stage.rows && f.width > 1; ++row) {
       for (int64_t column = 0; column < stage.columns; column += kSpread) {
         for_block<kSpread>(
@@ -114,10 +114,10 @@ template <class R>
     };
     if (is_dense) return finish_into(f.out + first * item, f.ties ? f.ties + first : nullptr);
 
-    alignas(64) char values[kFinishedTogether * sizeof(Complex<double>)];
-    alignas(64) uint32_t ties[kFinishedTogether];
+    alignas(64) char values[kFinishedElements * sizeof(Complex<double>)];
+    alignas(64) uint32_t ties[kFinishedElements];
     int64_t offsets[kMostEntries];
-    // Rows may run backwards from `out`, and the loops take a negative offset for a dropped one.
+    // Cells may run backwards from `out`, but a negative offset would count as dropped.
     const int64_t lowest = f.offsets || f.cell_step > 0 ? 0 : (f.cells - 1) * f.cell_step;
     const int64_t origin = lowest + stage.column * f.column_step;
     for (int64_t i = 0; i < stage.rows; ++i)
