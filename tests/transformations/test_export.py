@@ -33,12 +33,14 @@ def test_plain_jax_exports_with_symbolic_shapes(case):
     assert_close(exported.call(*case.inputs("drop")), case.expected(*case.inputs("drop")))
 
 
-def test_an_exported_loop_keeps_its_check():
-    function = jax.jit(lambda x, ids: jax.lax.map(lambda i: mo.index_select(x, 0, i), ids))
+@pytest.mark.parametrize(("index", "loops"), [(lambda i: i, 1), (lambda i: i | 0, 2)])
+def test_an_exported_loop_keeps_its_check(index, loops):
+    """Before its first step, or after each round of them."""
+    function = jax.jit(lambda x, ids: jax.lax.map(lambda i: mo.index_select(x, 0, index(i)), ids))
     x, ids = np.arange(3, dtype=np.float32), np.int32([[2], [0], [1]])
     allowed = [export.DisabledSafetyCheck.custom_call("maskops_check")]
     exported = export.export(function, disabled_checks=allowed)(x, ids)
-    assert exported.mlir_module().count("stablehlo.while") == 2
+    assert exported.mlir_module().count("stablehlo.while") == loops
     assert_close(exported.call(x, ids), x[ids])
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="index 3 "):
         exported.call(x, ids + 1).block_until_ready()
