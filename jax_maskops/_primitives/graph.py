@@ -369,7 +369,8 @@ class PropagateReduce(OnEdges, name="propagate_reduce"):
         self, site: Site, token: Array, senders: Array, weights: Array, fill: Array, *edges: Array
     ) -> list[Array]:
         messages, ids = self._messages(token, senders, weights, Edges.of(edges))
-        scatter = self._rows(senders, ids, ()).scatter(self.reduce, False, self.neutral_fill)
+        rows = self._rows(senders, ids, ())
+        scatter = rows.scatter(self.reduce, include_self=False, neutral_x=self.neutral_fill)
         empty = broadcast(fill.astype(messages.dtype), site.results[0].shape)
         reduced, *ties = dataclasses.replace(scatter, count_ties=self.count_ties).bind(
             token, empty, messages, _padded(ids, senders)

@@ -163,7 +163,7 @@ def leaves_loop(site: Site, raises: bool) -> bool:
 
     Not in a shard's while_loop: a bad value may end that early, and shards would miss each other.
     """
-    if site.steps <= 1 or _why_no_kernel(site) or _has_cuda_kernels(site):
+    if site.steps <= 1 or not _has_cpu_kernels(site):
         return False
     if site.shard_axes and math.isinf(site.steps):
         return False
@@ -199,9 +199,8 @@ def _reduces_many_on_cpu(scatter: Scatter, site: Site, per_element: int) -> bool
 def counts_ties_apart(scatter: Scatter, site: Site) -> bool:
     """Whether two CPU kernels in place beat one that needs a table or a sort to count ties."""
     _token, x, _updates, *indices = site.operands[: 3 + len(scatter.layout.indexed_axes)]
-    if not scatter.count_ties or scatter.implementation or site.partitioned:
-        return False
-    if _why_no_kernel(site) or _has_cuda_kernels(site):
+    is_default = scatter.implementation is None and not site.partitioned
+    if not (scatter.count_ties and is_default and _has_cpu_kernels(site)):
         return False
     updated, most = _points(scatter, x, indices), TIED_ROW * _entries(scatter, indices)
     return STEP_ELEMENTS < updated <= min(most, TIED_DUPLICATES * x.size)
@@ -250,6 +249,10 @@ def _why_no_kernel(site: Site) -> str | None:
         return "kernels for types narrower than a byte"
     is_static = all(isinstance(size, int) for shape in _shapes_at(site) for size in shape)
     return None if is_static else "kernels for symbolic shapes"
+
+
+def _has_cpu_kernels(site: Site) -> bool:
+    return not _why_no_kernel(site) and not BACKENDS[site.platform].is_cuda
 
 
 def _has_cuda_kernels(site: Site) -> bool:
