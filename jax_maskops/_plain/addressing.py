@@ -1,5 +1,8 @@
 """A layout and its indices as XLA's own gather and scatter."""
 
+import functools
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -54,24 +57,42 @@ def in_range(index: Array, bound: int, wrap: bool, keep: Array) -> Array:
     return jnp.where(keep & inside, index, jnp.asarray(bound, index.dtype))
 
 
-class Addressing:
-    """Whole axes become XLA's batch and window dimensions, which it partitions without traffic."""
+def _listed(array: Array, rank: int) -> Array:
+    """With its first axes as one. Fused with its neighbours, that reshape would slow them down."""
+    if rank == 1:
+        return array
+    shape = (math.prod(array.shape[:rank]), *array.shape[rank:])
+    return lax.optimization_barrier(lax.optimization_barrier(array).reshape(shape))
 
-    def __init__(self, layout: Layout, x_shape: Shape, indices: Sequence[Array], keep: Array):
+
+class Addressing:
+    """Whole axes become XLA's batch and window dimensions, which it partitions without traffic.
+
+    With `flat`, a scatter reshapes its operands to what XLA's CPU code runs fastest.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        x_shape: Shape,
+        indices: Sequence[Array],
+        keep: Array,
+        flat: bool = False,
+    ):
         index_shapes = [index.shape for index in indices]
         varying = layout.index_shape(index_shapes)
         self.shape = layout.update_shape(x_shape, index_shapes)
-        self._x_shape = x_shape
+        self._x_shape, self._flat = x_shape, flat
         components, self.kept, self._keep = {}, keep, keep
         for axis, index in zip(layout.indexed_axes, indices, strict=True):
             components[axis], inside = resolved(index, x_shape[axis], layout.wrap)
             self.kept &= inside
         self._indexed_axes, self._components = layout.indexed_axes, components
-        batch, self._windows = {}, {}
+        self._batch, self._windows = {}, {}
         for axis, window in layout.windows.items():
             constant = varying[window.axis] == 1
             if window.whole and not constant:
-                batch[axis] = window.axis
+                self._batch[axis] = window.axis
                 continue
             along = [1] * layout.rank
             if constant and window.step == 1:
@@ -88,8 +109,8 @@ class Addressing:
             window_axes,
             tuple(sorted(axis for axis in components if axis not in self._windows)),
             tuple(components),
-            tuple(batch),
-            tuple(kept.index(axis) for axis in batch.values()),
+            tuple(self._batch),
+            tuple(kept.index(axis) for axis in self._batch.values()),
         )
 
     @property
@@ -129,10 +150,45 @@ class Addressing:
         """`combine` is one of lax's scatters. With `unique`, a GPU needs no atomics."""
         if self._empty:
             return x
-        numbers = lax.ScatterDimensionNumbers(*self._numbers)
+        combine = functools.partial(combine, unique_indices=unique, mode="drop")
         updates = jnp.broadcast_to(updates, self.shape)
-        indices = self._indices(self._kept_components())
-        return combine(x, indices, updates, numbers, unique_indices=unique, mode="drop")
+        if self._flat:
+            return self._scatter_flat(combine, x, updates)
+        numbers = lax.ScatterDimensionNumbers(*self._numbers)
+        return combine(x, self._indices(self._kept_components()), updates, numbers)
+
+    def _scatter_flat(self, combine: Callable[..., Array], x: Array, updates: Array) -> Array:
+        """One list of rows, with one index for neighbouring axes of x that have no window.
+
+        XLA would copy the updates of any other scatter into such a list, and stack its indices.
+        """
+        windows = self._windows
+        starts = [at for at in range(x.ndim) if not at or at in windows or at - 1 in windows]
+        groups = [range(*ends) for ends in itertools.pairwise([*starts, x.ndim])]
+        places = {
+            at: self._place(axes)
+            for at, axes in enumerate(groups)
+            if axes[0] not in windows or axes[0] in self._components
+        }
+        rank = len(self.shape) - len(windows)
+        rows = jnp.moveaxis(updates, tuple(windows.values()), range(rank, len(self.shape)))
+        indices, rows = (_listed(array, rank) for array in (self._indices(places), rows))
+        pointed = tuple(at for at, axes in enumerate(groups) if axes[0] not in windows)
+        numbers = lax.ScatterDimensionNumbers(tuple(range(1, rows.ndim)), pointed, tuple(places))
+        merged = x.reshape([math.prod(x.shape[axis] for axis in axes) for axes in groups])
+        return combine(merged, indices, rows, numbers).reshape(x.shape)
+
+    def _place(self, axes: range) -> Array:
+        """In row-major order along these axes of x. A dropped update's is out of range."""
+        dtype = _dtypes.counter(math.prod(self._x_shape[axis] for axis in axes))
+        total, components = jnp.zeros((), dtype), dict(self._kept_components())
+        for axis, along in self._batch.items():
+            ramp = [size if at == along else 1 for at, size in enumerate(self.shape)]
+            components[axis] = lax.broadcasted_iota(dtype, ramp, along)
+        for axis in axes:
+            total = total * dtype.type(self._x_shape[axis]) + components[axis].astype(dtype)
+        may_alias = len(axes) > 1 and not set(axes).isdisjoint(self._indexed_axes)
+        return jnp.where(self.kept, total, dtype.type(-1)) if may_alias else total
 
     def scatter_once(self, shape: Shape, updates: Array) -> Array:
         """Zeros, overwritten at targets that are all different.

@@ -1,6 +1,5 @@
 """Float32 sums that do not stall, however many terms share a cell, without a wider type."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from jax import Array, lax
 
 from jax_maskops import _cpu
 from jax_maskops._plain import busy_cells
+from jax_maskops._plain.addressing import Addressing
 from jax_maskops._plain.targets import Targets
 from jax_maskops._shapes.layout import Layout, Shape, Window, even_divisor
 
@@ -31,7 +31,7 @@ def add(targets: Targets, x: Array, updates: Array, devices: int) -> Array:
         return targets.cells.scatter(lax.scatter_add, x, updates)
     for longest in (SHORT_BLOCK, LONG_SUM):
         if blocks := _cheap_blocks(targets, longest, devices):
-            return _by_blocks(targets, x, updates, blocks, devices)
+            return _by_blocks(targets, x, updates, blocks)
     return busy_cells.add(targets, x, updates)
 
 
@@ -61,7 +61,7 @@ def _cheap_blocks(targets: Targets, longest: int, devices: int) -> Blocks | None
     return Blocks(axis, length) if is_cheap else None
 
 
-def _by_blocks(targets: Targets, x: Array, updates: Array, blocks: Blocks, devices: int) -> Array:
+def _by_blocks(targets: Targets, x: Array, updates: Array, blocks: Blocks) -> Array:
     """Each block of updates is summed into a table of its own, and then the tables are."""
     axis, layout = blocks.axis, targets.layout
 
@@ -75,19 +75,14 @@ def _by_blocks(targets: Targets, x: Array, updates: Array, blocks: Blocks, devic
     shape = split(targets.update_shape)
     outer = [at for at in layout.scattered_axes if at <= axis and shape[at] > 1]
     own = [w and w._replace(axis=w.axis + (w.axis > axis)) for w in layout.targets]
-    indices, first = list(map(cut, targets.indices)), layout.indexed_axes[0]
-    if devices > 1:  # XLA can divide a window between devices
-        own[first:first] = map(Window, outer)
-    else:  # but it is faster with one index for both the table and the cell
-        own[first:first] = [None] * len(outer)
-        ramps = ([n if at == along else 1 for at, n in enumerate(shape)] for along in outer)
-        indices[:0] = map(functools.partial(lax.broadcasted_iota, np.int32), ramps, outer)
+    first = layout.indexed_axes[0]
+    own[first:first] = map(Window, outer)
     sizes = (*x.shape[:first], *(shape[at] for at in outer), *x.shape[first:])
     layout = Layout(tuple(own), layout.rank + 1, layout.wrap)
-    in_tables = Targets(layout, sizes, indices, cut(targets.keep))
-    in_tables = in_tables.merged() if devices == 1 else in_tables
-    zeros = jnp.zeros(in_tables.x_shape, x.dtype)
-    tables = in_tables.cells.scatter(lax.scatter_add, zeros, cut(updates)).reshape(sizes)
+    cells = Addressing(
+        layout, sizes, list(map(cut, targets.indices)), cut(targets.keep), targets.flat
+    )
+    tables = cells.scatter(lax.scatter_add, jnp.zeros(sizes, x.dtype), cut(updates))
     parts = busy_cells.split_digits(tables) if targets.most_duplicates > EXACT_COUNT else [tables]
     totals = sum(part.sum(range(first, first + len(outer))) for part in parts)
     return jnp.where(totals == 0, x, x + totals)  # adding 0 would flush a subnormal number

@@ -1,7 +1,6 @@
 """Scatters with the kernels' guarantees, which XLA's own do not give."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -13,6 +12,7 @@ from jax.sharding import AbstractMesh
 
 from jax_maskops import _dtypes
 from jax_maskops._plain import long_sums
+from jax_maskops._plain.blend import blend
 from jax_maskops._plain.runs import Runs
 from jax_maskops._plain.targets import LAUNCH_COST, Targets
 from jax_maskops._shapes.layout import is_sparse
@@ -40,6 +40,7 @@ class Scatter:
     neutral_x: bool = False  # x is all the reduction's identity
     deterministic: bool = False
     scales_on_overflow: bool = False  # a mean tries the bare sum first
+    blends_rows: bool = False  # x's rows are chosen by their bits
 
     def assign(self, x: Array, updates: Array, superseded: Array | None = None) -> Array:
         """`superseded` marks the updates that have a later duplicate, if that is known."""
@@ -117,14 +118,16 @@ class Scatter:
     def _reduce_densely(self, reduce: str, x: Array, updates: Array, include_self: bool) -> Array:
         """With passes over all of x."""
         dtype = _dtypes.arithmetic(x.dtype) if self._widens(reduce, x.dtype) else x.dtype
+        where = blend if self.blends_rows else jnp.where
         counts = self._counts() if reduce == "mean" or not include_self else None
         own, updates = x.astype(dtype), updates.astype(dtype)
-        start = own if include_self else jnp.where(counts != 0, _neutral(reduce, dtype), own)
+        neutral = jnp.asarray(_neutral(reduce, dtype))
         if reduce == "mean":
             assert counts is not None
             operands = jnp.maximum(counts + np.int32(include_self), np.int32(1))
-            mean = self._mean(start, updates, operands, x.dtype)
-            return jnp.where(counts != 0, mean.astype(x.dtype), x)
+            mean = self._mean(own if include_self else neutral, updates, operands, x.dtype)
+            return where(counts != 0, mean.astype(x.dtype), x)
+        start = own if include_self else where(counts != 0, neutral, own)
         if self._may_lose_nan(reduce, dtype):
             return self._extremum_of_integers(reduce, start, updates)
         total = self._combine(reduce, start, updates)
@@ -175,27 +178,38 @@ class Scatter:
         return reflected(self._combine(reduce, ordered(x), ordered(updates))).view(x.dtype)
 
     def _mean(self, x: Array, updates: Array, counts: Array, given: np.dtype) -> Array:
-        """`given` is the type that the operands had before they were widened."""
+        """x may be a scalar. `given` is the operands' type before they were widened."""
         if _dtypes.kind(x.dtype) in "iu":
             return self._integer_mean(x, updates, counts)
         if _dtypes.kind(x.dtype) == "c":  # complex division would turn an infinity into NaN
             parts = ((x.real, updates.real), (x.imag, updates.imag))
             return lax.complex(*(self._mean(*part, counts, part[0].dtype) for part in parts))
         if x.dtype == np.float64 or given == np.float16:
-            return self._combine("sum", x, updates) / counts.astype(x.dtype)
-        scaled = functools.partial(self._scaled_mean, x, updates, counts)
+            return self._sum(x, updates) / counts.astype(x.dtype)
         if not self.scales_on_overflow:
-            return scaled()
-        total = self._combine("sum", x, updates)
-        mean, fits = total / counts.astype(x.dtype), jnp.isfinite(total)
-        return lax.cond(fits.all(), lambda: mean, lambda: jnp.where(fits, mean, scaled()))
+            return self._scaled_mean(x, updates, counts)
+        updates = lax.optimization_barrier(updates)  # or XLA computes them for each sum
+        total = self._sum(x, updates)
+        fits = jnp.isfinite(total.sum())  # XLA is six times as slow to test each
+
+        def to_means(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            (again, total), scaled = state, self._scaled_mean(x, updates, counts)
+            bare = total / counts.astype(x.dtype)
+            return jnp.zeros_like(again), jnp.where(jnp.isfinite(total), bare, scaled)
+
+        # A cond would copy the sums. XLA moves no work out of a loop that plainly has one step.
+        _, total = lax.while_loop(lambda state: state[0], to_means, (~fits, total))
+        return total / jnp.where(fits, counts, np.int32(1)).astype(x.dtype)
+
+    def _sum(self, x: Array, updates: Array) -> Array:
+        return self._combine("sum", jnp.broadcast_to(x, self.targets.x_shape), updates)
 
     def _scaled_mean(self, x: Array, updates: Array, counts: Array) -> Array:
         """A power of two below 1 / count changes no digit, and keeps the sum from overflowing."""
         exponent = (counts.dtype.itemsize * 8 - lax.clz(counts)).astype(np.int32)
         scale = ((np.int32(127) - exponent) << np.int32(23)).view(np.float32)
         scaled = updates * self._for_each_update(scale)
-        total = self._combine("sum", x * scale, scaled)
+        total = self._sum(x * scale, scaled)
         mean, largest = total / (counts.astype(x.dtype) * scale), np.finfo(np.float32).max
         return jnp.where(jnp.isinf(total), total, jnp.clip(mean, -largest, largest))
 
@@ -207,7 +221,7 @@ class Scatter:
         counts = counts.astype(wide)
         own = jnp.divmod(x.astype(wide), counts)
         added = jnp.divmod(updates.astype(wide), self._for_each_update(counts))
-        whole, rest = (self._combine("sum", *pair) for pair in zip(own, added, strict=True))
+        whole, rest = map(self._sum, own, added)
         return whole + rest // counts
 
 

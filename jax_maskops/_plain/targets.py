@@ -27,6 +27,7 @@ class Targets:
     x_shape: Shape
     indices: Sequence[Array]
     keep: Array = ALL  # updates are dropped where it is false, as they are at a bad index
+    flat: bool = False  # as in Addressing
 
     @property
     def index_shapes(self) -> list[Shape]:
@@ -58,12 +59,12 @@ class Targets:
 
     @property
     def cells(self) -> Addressing:
-        return Addressing(self.layout, self.x_shape, self.indices, self.keep)
+        return Addressing(self.layout, self.x_shape, self.indices, self.keep, self.flat)
 
     @property
     def rows(self) -> Addressing:
         """Addresses an array of `row_shape`."""
-        return Addressing(self.layout, self.row_shape, self.indices, self.keep)
+        return Addressing(self.layout, self.row_shape, self.indices, self.keep, self.flat)
 
     def only(self, kept: Array) -> "Targets":
         return dataclasses.replace(self, keep=kept if self.keep is ALL else self.keep & kept)
@@ -89,7 +90,7 @@ class Targets:
     def unstacked(self, stacked: Array) -> "Targets":
         """The same targets, from `stacked`."""
         layout = dataclasses.replace(self.layout, wrap=False)
-        return Targets(layout, self.x_shape, jnp.unstack(stacked, axis=-1))
+        return Targets(layout, self.x_shape, jnp.unstack(stacked, axis=-1), ALL, self.flat)
 
     @property
     def trivial_axes(self) -> list[int]:
@@ -108,31 +109,14 @@ class Targets:
         return Targets(layout, shape, [lax.squeeze(own, gone) for own in self.indices], self.keep)
 
     def merged(self) -> "Targets":
-        """On an x in which neighbouring indexed axes are one. XLA is faster with fewer indices.
-
-        It makes an index of a window along which the others change, so such a one may lie between.
-        """
-        axes, shape = self.layout.indexed_axes, self.index_shape
-        if len(axes) < 2 or not self.is_static:
-            return self
-        before, among, after = (
-            slice(axes[0]),
-            slice(axes[0], axes[-1] + 1),
-            slice(axes[-1] + 1, None),
-        )
-        between = self.layout.targets[among]
-        if any(own and not (own.whole and shape[own.axis] > 1) for own in between):
-            return self
-        given, bounds = iter(self.indices), self.x_shape[among]
-        indices = [
-            lax.broadcasted_iota(_dtypes.counter(size), shape, own.axis) if own else next(given)
-            for own, size in zip(between, bounds, strict=True)
-        ]
-        layout = dataclasses.replace(self.layout, targets=(None,) * len(between))
-        numbers = Targets(layout, bounds, indices, self.keep).numbers()
-        windows = (*self.layout.targets[before], None, *self.layout.targets[after])
-        x_shape = (*self.x_shape[before], math.prod(bounds), *self.x_shape[after])
-        return Targets(Layout(windows, self.layout.rank), x_shape, [numbers])
+        """For flat scatters, on an x in which the indexed axes are one if they are neighbours."""
+        axes, targets = self.layout.indexed_axes, self.layout.targets
+        if len(axes) < 2 or axes[-1] - axes[0] >= len(axes):
+            return dataclasses.replace(self, flat=True)
+        before, after = slice(axes[0]), slice(axes[-1] + 1, None)
+        layout = Layout((*targets[before], None, *targets[after]), self.layout.rank)
+        x_shape = (*self.x_shape[before], math.prod(self.bounds), *self.x_shape[after])
+        return Targets(layout, x_shape, [self.numbers()], flat=True)
 
     def numbered(self, numbers: Array) -> "Targets":
         """The same x, at the cells that have these numbers."""
@@ -144,7 +128,7 @@ class Targets:
         scattered = self.layout.scattered_axes
         windows = tuple(None if at in scattered else Window(at) for at in range(len(shape)))
         indices = coordinates(places, [shape[axis] for axis in scattered])
-        return Targets(Layout(windows, len(shape)), shape, indices)
+        return Targets(Layout(windows, len(shape)), shape, indices, ALL, self.flat)
 
     @property
     def positions(self) -> Array:

@@ -279,7 +279,7 @@ class Scatter(Indexed, name="scatter"):
             indices = tuple(site.compact_along(index, rows) for index in indices)
         targets = Targets(self.layout, x.shape, indices)
         targets, updates = targets.squeezed(), lax.squeeze(updates, targets.trivial_axes)
-        if routing.merges_indices(self, site):
+        if routing.flattens_scatter(self, site):
             targets = targets.merged()
         result = self._plain(site, targets, x.reshape(targets.x_shape), updates)
         if routing.stores_reduced(self, site):
@@ -309,6 +309,7 @@ class Scatter(Indexed, name="scatter"):
             neutral_x=self.neutral_x,
             deterministic=self.deterministic,
             scales_on_overflow=routing.tries_bare_sum(self, site),
+            blends_rows=routing.blends_rows(site, x, targets.row_shape, routing.BLENDED_SCATTER),
         )
         if self.unique:
             return scatter.assign(x, updates, superseded=jnp.array(False))

@@ -44,6 +44,9 @@ SLOWLY_READ_ROWS = range(8, 65)  # widths at which XLA stores rows in 2 to 4 tim
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
 LEAST_RECEIVED = 24  # elements for each receiver, on average
+# XLA's select of short rows is a branch. Up to these widths, it loses even if that is predicted, or
+# where it depends on which cells of a scatter happen to be empty.
+BLENDED_FILL, BLENDED_SCATTER = 4, 8
 SPARSE_SELECTION = 4  # x is this many times as large as what a mask can select
 FILLED_RUN = 64  # contiguous elements, from which the fill kernel runs at the speed of memory
 SKIPPED_ROW, SKIPPED_ELEMENTS = 256, 1 << 16  # from here on, it pays to skip the rows that stay
@@ -181,19 +184,20 @@ def stores_repeated_rows(site: Site) -> bool:
 
 def stores_reduced(scatter: Scatter, site: Site) -> bool:
     """Whether XLA is kept from repeating a plain scatter's last steps for each of its readers."""
-    return _reduces_many_on_cpu(scatter, site, SPARSE)
+    _token, x, _updates, *indices = site.operands
+    return _reduces_many_on_cpu(scatter, site) and _points(scatter, x, indices) > SPARSE * x.size
 
 
 def tries_bare_sum(scatter: Scatter, site: Site) -> bool:
     """Whether a plain mean tests its sums for overflow, which spares scaling the updates."""
-    return _reduces_many_on_cpu(scatter, site, 1)
+    return _reduces_many_on_cpu(scatter, site)
 
 
-def _reduces_many_on_cpu(scatter: Scatter, site: Site, per_element: int) -> bool:
+def _reduces_many_on_cpu(scatter: Scatter, site: Site) -> bool:
     _token, x, _updates, *indices = site.operands
     if site.platform != "cpu" or _why_no_kernel(site):
         return False
-    return _points(scatter, x, indices) > max(per_element * x.size, FEW_INDICES)
+    return _points(scatter, x, indices) > FEW_INDICES
 
 
 def counts_ties_apart(scatter: Scatter, site: Site) -> bool:
@@ -216,16 +220,24 @@ def axes_to_move_last(scatter: Scatter, site: Site) -> frozenset[int]:
     return axes if not is_last and axes.isdisjoint(scatter.layout.scattered_axes) else frozenset()
 
 
-def merges_indices(scatter: Scatter, site: Site) -> bool:
-    """Whether a plain scatter reshapes x to need fewer indices.
+def flattens_scatter(scatter: Scatter, site: Site) -> bool:
+    """Whether a plain scatter reshapes its operands to one list of rows, with fewer indices.
 
     That could move x on any other machine. It can also slow down the code that computes x, which
     only many updates make up for.
     """
     _token, x, _updates, *indices = site.operands
-    if site.platform != "cpu" or site.partitioned:
+    if site.platform != "cpu" or site.partitioned or _why_no_kernel(site):
         return False
     return not is_sparse(x.size, _points(scatter, x, indices))
+
+
+def blends_rows(site: Site, x: Typed, mask_shape: Shape, widest: int) -> bool:
+    """Whether plain code on the CPU chooses between short rows by their bits."""
+    if not _has_cpu_kernels(site) or _dtypes.kind(x.dtype) not in "iuf" or x.dtype.itemsize > 4:
+        return False
+    row = _inner_run(x.shape, mask_shape, (1,) * len(x.shape))
+    return 1 < row <= widest and math.prod(x.shape) > STEP_ELEMENTS
 
 
 def adds_by_rows(expand: Expand, x: Typed) -> bool:

@@ -220,8 +220,50 @@ def test_a_mean_of_many_scales_its_terms_only_after_an_overflow(first):
     ids = np.arange(90_000, dtype=np.int32) % 3
     mean = jax.jit(lambda data: mo.segment_mean(data, ids, 3, **PLAIN))
     data = np.float32([first, 1e-36, 0.5])[ids]
-    assert "stablehlo.case" in mean.lower(data).as_text()
+    text = mean.lower(data).compile().as_text()
+    assert text.count(" scatter(") == 3  # the counts, the sum, and the scaled sum
+    assert len(re.findall(r"calls=\S*scatter", text[text.index("ENTRY") :])) == 2
     np.testing.assert_allclose(mean(data), data[:3], 1e-4)
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+@pytest.mark.parametrize("large", [3e38, 1e36])  # which overflows in a cell, or only in them all
+def test_a_mean_of_many_is_repaired_on_each_shard(large, include_self):
+    ids = np.arange(80_000, dtype=np.int32) % 20_000
+    x = np.tile(np.float32([large, 1e-36, 0.5]), (2, 20_001, 1))
+    x[1, :, 0] = 2
+
+    @jax.jit
+    @jax.shard_map(mesh=jax.make_mesh((2,), ("a",)), in_specs=jax.P("a"), out_specs=jax.P("a"))
+    def mean(x):
+        return mo.index_reduce(x, 1, ids, x[:, ids], "mean", include_self=include_self, **PLAIN)
+
+    split = jax.device_put(x, jax.NamedSharding(jax.make_mesh((2,), ("a",)), jax.P("a")))
+    assert "stablehlo.while" in mean.lower(split).as_text()
+    np.testing.assert_allclose(mean(split), x, 1e-6)
+
+
+@pytest.mark.parametrize("row", [(), (3,), (2, 5)])
+def test_a_batch_of_scatters_neither_copies_its_updates_nor_spills_into_the_next(row):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(-2, 42, (8, 500), np.int32)
+    data = rng.integers(9, size=(8, 500, *row)).astype(np.float32)
+    sums = jax.jit(jax.vmap(lambda data, ids: mo.segment_sum(data, ids, 40, **PLAIN)))
+    assert sums.lower(data, ids).compile().memory_analysis().temp_size_in_bytes <= ids.nbytes + 256
+    expected = jax.vmap(lambda data, ids: jax.ops.segment_sum(data, ids, 40))(data, ids)
+    np.testing.assert_array_equal(sums(data, ids), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "uint8", "int32"])
+@pytest.mark.parametrize("width", [2, 3, 4])
+def test_short_rows_are_filled_without_a_select_and_keep_their_bits(width, dtype):
+    rng, bits = np.random.default_rng(0), f"u{jnp.dtype(dtype).itemsize}"
+    x = np.frombuffer(rng.bytes(3000 * width * 4), dtype)[: 3000 * width].reshape(-1, width)
+    mask = rng.random((3000, 1)) < 0.5
+    fill = jax.jit(lambda x, mask: mo.masked_fill(x, mask, 7))
+    assert "stablehlo.select" not in fill.lower(x, mask).as_text()
+    expected = np.where(mask, np.array(7, dtype).view(bits), x.view(bits))
+    np.testing.assert_array_equal(np.asarray(fill(x, mask)).view(bits), expected)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32])
