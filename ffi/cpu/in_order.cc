@@ -8,23 +8,28 @@ namespace {
 
 // Enough to balance the owners within about a tenth.
 constexpr int64_t kRangeSamples = 128;
+constexpr double kNearlyAll = 0.8;
 
-// The edges of ranges of targets that get about as many of entries [begin, end) each.
+// The edges of ranges of targets that get about as many of entries [begin, end) each. There is one
+// range if one target gets nearly all, since picking out an owner's entries would then be in vain.
 SmallVector<int64_t, 8> even_ranges(const Walk& walk, int64_t begin, int64_t end, int64_t ranges) {
   SmallVector<int64_t, 8> edges = {0};
   if (ranges > 1) {
     std::vector<int64_t> sample = {0};
     for_sample(walk, begin, end, ceil_div(end - begin, kRangeSamples),
                [&](int64_t, int64_t target) { sample.push_back(target); });
-    auto unsorted = sample.begin();
-    for (int64_t range = 1; range < ranges; ++range) {
-      const auto edge = sample.begin() + sample.size() * range / ranges;
-      std::nth_element(std::exchange(unsorted, edge), edge, sample.end());
-      edges.push_back(*edge);
-    }
+    std::ranges::sort(sample);
+    const int64_t size = sample.size();
+    const bool is_lopsided = std::ranges::count(sample, sample[size / 2]) > kNearlyAll * size;
+    for (int64_t range = 1; range < ranges && !is_lopsided; ++range)
+      edges.push_back(sample[size * range / ranges]);
   }
   edges.push_back(INT64_MAX);
   return edges;
+}
+
+void count_entries(int64_t* counts, const Entries block) {
+  for (int64_t i = 0; i < block.count; ++i) ++counts[target_of(block, i)];
 }
 
 }  // namespace
@@ -32,20 +37,24 @@ SmallVector<int64_t, 8> even_ranges(const Walk& walk, int64_t begin, int64_t end
 void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, int64_t end,
                       char* acc, int64_t* counts, Pool pool) {
   const Combine& combine = scatter.loops.accumulate;
-  const int64_t owners = scatter.plan.owners;
-  const auto edges = even_ranges(walk, begin, end, owners);
+  const auto edges = even_ranges(walk, begin, end, scatter.plan.owners);
+  const int64_t owners = edges.size() - 1;
+  // A thread that has nothing else to do takes over the counting.
+  const bool counts_apart = counts && end - begin >= kTaskUpdates && pool.size() > owners;
+  int64_t* const own_counts = counts_apart ? nullptr : counts;
   LongSums long_sums;
   if (scatter.plan.guards_long_sums) {
     long_sums = LongSums(walk, begin, end, acc, scatter.loops.acc_bytes / sizeof(float));
   }
-  const auto add_block = [&, counts](const Entries& block) {
+  const auto add_block = [&](const Entries& block) {
     combine.entries(acc, block, walk.rows());
-    if (!counts) return;
-    const Entries own = block;  // local, so that no count can alias it
-    for (int64_t i = 0; i < own.count; ++i) ++counts[target_of(own, i)];
+    if (own_counts) count_entries(own_counts, block);
   };
 
-  pool.run(owners, [&](int64_t owner) {
+  pool.run(owners + counts_apart, [&](int64_t owner) {
+    if (owner == owners) {
+      return walk.raw_pairs(begin, end, [=](const Entries& all) { count_entries(counts, all); });
+    }
     const int64_t low = edges[owner], high = edges[owner + 1];
     const auto owns = [=](const LongSums::Stop& stop) {
       return low <= stop.target && stop.target < high;
@@ -54,7 +63,7 @@ void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, i
     const auto add_up_to = [&](int64_t stop) {
       const int64_t start = std::exchange(done, stop);
       if (owners > 1) return walk.pairs_within(start, stop, low, high, add_block);
-      counts ? walk.raw_pairs(start, stop, add_block) : walk.combine(combine, acc, start, stop);
+      own_counts ? walk.raw_pairs(start, stop, add_block) : walk.combine(combine, acc, start, stop);
     };
     for (const LongSums::Stop& stop : long_sums.stops()) {
       if (owns(stop)) add_up_to(stop.entry), long_sums.set_aside(stop);
