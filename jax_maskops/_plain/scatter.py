@@ -13,6 +13,7 @@ from jax.sharding import AbstractMesh
 from jax_maskops import _dtypes
 from jax_maskops._plain import long_sums
 from jax_maskops._plain.blend import blend
+from jax_maskops._plain.means import divided
 from jax_maskops._plain.runs import Runs
 from jax_maskops._plain.targets import LAUNCH_COST, Targets
 from jax_maskops._shapes.layout import is_sparse
@@ -189,17 +190,7 @@ class Scatter:
         if not self.scales_on_overflow:
             return self._scaled_mean(x, updates, counts)
         updates = lax.optimization_barrier(updates)  # or XLA computes them for each sum
-        total = self._sum(x, updates)
-        fits = jnp.isfinite(total.sum())  # XLA is six times as slow to test each
-
-        def to_means(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            (again, total), scaled = state, self._scaled_mean(x, updates, counts)
-            bare = total / counts.astype(x.dtype)
-            return jnp.zeros_like(again), jnp.where(jnp.isfinite(total), bare, scaled)
-
-        # A cond would copy the sums. XLA moves no work out of a loop that plainly has one step.
-        _, total = lax.while_loop(lambda state: state[0], to_means, (~fits, total))
-        return total / jnp.where(fits, counts, np.int32(1)).astype(x.dtype)
+        return divided(self._sum(x, updates), counts, lambda: self._scaled_mean(x, updates, counts))
 
     def _sum(self, x: Array, updates: Array) -> Array:
         return self._combine("sum", jnp.broadcast_to(x, self.targets.x_shape), updates)

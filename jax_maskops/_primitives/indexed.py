@@ -22,7 +22,9 @@ from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Attribute, Site, Typed
 from jax_maskops._plain import scatter as plain
 from jax_maskops._plain.addressing import positions
+from jax_maskops._plain.blend import blend
 from jax_maskops._plain.gather import gather as plain_gather
+from jax_maskops._plain.means import divided
 from jax_maskops._plain.runs import other_factors
 from jax_maskops._plain.targets import Targets
 from jax_maskops._primitives import assisted, routing
@@ -242,6 +244,8 @@ class Scatter(Indexed, name="scatter"):
         if axes := routing.axes_to_move_last(self, site):
             rows = (site.compact_along(index, list(axes)) for index in indices)
             return self._with_last(axes, token, x, updates, *rows)
+        if routing.divides_sums(self, site):
+            return [self._sum_over_counts(site, token, x, updates, *indices)]
         return self._call(
             site,
             "scatter",
@@ -254,6 +258,22 @@ class Scatter(Indexed, name="scatter"):
             count_ties=self.count_ties,
             deterministic=routing.must_repeat(self, site),
         )
+
+    def _sum_over_counts(
+        self, site: Site, token: Array, x: Array, updates: Array, *indices: Array
+    ) -> Array:
+        """A mean, whose own kernel then runs only if a sum is not finite."""
+        kernel = dataclasses.replace(self, implementation="ffi")
+        add = dataclasses.replace(kernel, reduce="sum", include_self=True)
+        own, updates = x.astype(np.float32), updates.astype(np.float32)
+        first = own if self.include_self else constant(-0.0, x.shape, np.float32)
+        counts = self.counts(token, x.shape, indices)
+        operands = jnp.maximum(counts + np.int32(self.include_self), np.int32(1))
+        total = add(token, first, updates, *indices)
+        kernel = dataclasses.replace(kernel, own_check=())
+        mean = divided(total, operands, lambda: kernel(token, first, updates, *indices))
+        blends = routing.blends_rows(site, x, counts.shape, routing.BLENDED_SCATTER)
+        return (blend if blends else jnp.where)(counts != 0, mean.astype(x.dtype), x)
 
     def _with_last(
         self, axes: frozenset[int], token: Array, x: Array, *others: Array

@@ -42,6 +42,7 @@ STEP_ELEMENTS, STEP_INDICES, STEP_CELLS = 1 << 11, 384, 64
 LARGE_READ = 1 << 18  # elements
 SLOWLY_READ_ROWS = range(8, 65)  # widths at which XLA stores rows in 2 to 4 times the kernel's time
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
+DIVIDED_ROWS, DIVIDED_X = range(2, 17), 1 << 14  # widths and sizes at which a mean is two sums
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
 LEAST_RECEIVED = 24  # elements for each receiver, on average
 # XLA's select of short rows is a branch. Up to these widths, it loses even if that is predicted, or
@@ -198,6 +199,17 @@ def _reduces_many_on_cpu(scatter: Scatter, site: Site) -> bool:
     if site.platform != "cpu" or _why_no_kernel(site):
         return False
     return _points(scatter, x, indices) > FEW_INDICES
+
+
+def divides_sums(scatter: Scatter, site: Site) -> bool:
+    """Whether a CPU mean is a sum in float32 over a count, which spares its tables of float64."""
+    _token, x, _updates, *indices = site.operands
+    if scatter.reduce != "mean" or scatter.implementation or not _has_cpu_kernels(site):
+        return False
+    points = _points(scatter, x, indices)
+    is_large = x.size >= DIVIDED_X and not is_sparse(x.size, points)
+    is_narrow = is_large and points // _entries(scatter, indices) in DIVIDED_ROWS
+    return is_narrow and x.dtype.name in ("float32", "bfloat16")
 
 
 def counts_ties_apart(scatter: Scatter, site: Site) -> bool:

@@ -60,6 +60,18 @@ ROUTES = {
         ["scatter", "gather_ties"],
         ["scatter", "gather_ties"],
     ),
+    "mean into many narrow rows": (  # the third runs only after an overflow
+        lambda x, i: mo.segment_mean(x[:1024, :16], i, 1024),
+        IDS,
+        ["scatter"] * 3,
+        ["scatter"] * 3,
+    ),
+    "mean into wider rows": (
+        lambda x, i: mo.segment_mean(x[:1024, :17], i, 1024),
+        IDS,
+        ["scatter"],
+        ["scatter"],
+    ),
     "tiny sum": (lambda x, i: mo.index_add(x[0], 0, i, x[0, :8]), IDS[:8], [], []),
     "tiny mean": (lambda x, i: mo.segment_mean(x[0, :8], i, 8), IDS[:8], ["scatter"], ["scatter"]),
     "few rows into a computed x": (lambda x, i: mo.at(x * 2)[i].set(1), IDS[:8], [], ["scatter"]),
@@ -144,7 +156,9 @@ def test_outside_any_program(name, monkeypatch):
 
     def recorded(kernel, site):
         is_native = uses_kernel(kernel, site)
-        if is_native and site.arrays and not getattr(kernel, "adds", False):  # that one composes
+        is_divided = kernel.name == "scatter" and routing.divides_sums(kernel, site)
+        is_composed = is_divided or getattr(kernel, "adds", False)
+        if is_native and site.arrays and not is_composed:
             found.append(kernel.name)
         return is_native
 
@@ -278,3 +292,24 @@ def test_a_check_and_a_mean_share_one_computation_of_many_indices(devices):
         return mo.segment_mean(at.ravel(), ids, 100, implementation="xla")
 
     assert jax.jit(mean).lower(at).compile().as_text().count(" floor(") == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize("include_self", [False, True])
+@pytest.mark.parametrize("first", [-0.0, 2.0**127, np.inf, np.nan])
+def test_a_mean_of_two_sums_is_the_same_as_one_kernel(first, include_self, dtype):
+    rng = np.random.default_rng(0)
+    ids = np.int32([0, 0, 0, *rng.integers(1, 6000, 9000)])
+    x, data = (rng.integers(-9, 9, (n, 3)).astype(dtype) for n in (6000, len(ids)))
+    x[0] = data[:3] = first
+    x[np.setdiff1d(range(6000), ids)] = 1e-39
+
+    def mean(x, ids, data, **options):
+        return mo.index_reduce(x, 0, ids, data, "mean", include_self=include_self, **options)
+
+    assert kernels(jax.jit(mean).lower(x, ids, data).as_text()) == ["scatter"] * 3
+    found, expected = (np.asarray(mean(x, ids, data, implementation=i)) for i in (None, "ffi"))
+    np.testing.assert_allclose(found.astype(float), expected.astype(float), 2e-7)
+    assert np.array_equal(np.signbit(found[0]), np.signbit(expected[0]))
+    with pytest.raises(Exception, match="index 6000 is out of range"):
+        mean(x, np.int32([*ids[1:], 6000]), data).block_until_ready()
