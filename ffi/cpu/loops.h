@@ -192,6 +192,7 @@ struct MessageGroup {
   int64_t strip_count;
   char* totals;
   uint32_t* tie_counts;
+  bool streams;  // whether those two are written past the caches, in aligned lines
 };
 
 // Which columns of a message share one weight.
@@ -282,6 +283,9 @@ struct Loops {
 
   Extremes (*extremes)(DType, const char* values, int64_t n);
   void (*ramp)(int64_t* out, int64_t rows, int64_t columns, Ramp);
+  // Copies n ids of 4 or 8 bytes that lie 1 or 2 apart. Returns whether all are in [0, bound).
+  bool (*widen_ids)(int64_t* out, const char* ids, int64_t item, int64_t step, int64_t n,
+                    int64_t bound);
   // Adds stride * index to each target, or to `*base` if given. Returns whether any was dropped.
   bool (*add_index)(DType, int64_t* targets, int64_t rows, int64_t columns, const IndexBlock&,
                     const Ramp* base);

@@ -88,6 +88,8 @@ class Worker {
         weight_bytes_(blocking_.group_entries * blocking_.heads * blocking_.acc_item),
         weights_(weight_bytes_ * (p.graph.ties ? 2 : 1)),
         in_place_(p.graph.senders.item == blocking_.acc_item),
+        streams_(in_place_ && blocking_.far_results && (p.reduce == Reduce::kSum || p.reduce == Reduce::kMax) &&
+                 (uintptr_t(p.out) | uintptr_t(p.tie_counts)) % 64 == 0),
         totals_(p, in_place_ ? 2 : std::max<int64_t>(blocking_.group_runs, 2)) {}
 
   // Writes segments [first, end), but for those that are to be shared.
@@ -156,19 +158,23 @@ class Worker {
   int64_t take_runs(int64_t first, int64_t end) {
     const int64_t most = std::min(end - first, blocking_.group_runs),
                   room = blocking_.group_entries;
+    constexpr int64_t kSkipped = 8;
     return p_.sorted.starts.visit([&](const auto* starts) {
       const int64_t begin = starts[first];
+      const auto* own = starts + first;
       int64_t runs = 0;
-      for (starts_[0] = 0; runs < most && starts[first + runs + 1] - begin <= room; ++runs) {
-        starts_[runs + 1] = int32_t(starts[first + runs + 1] - begin);
-      }
+      while (runs + kSkipped <= most && own[runs + kSkipped] - begin <= room) runs += kSkipped;
+      while (runs < most && own[runs + 1] - begin <= room) ++runs;
+      int32_t* __restrict found = starts_;
+      for (int64_t run = 0; run <= runs; ++run) found[run] = int32_t(own[run] - begin);
+      __builtin_prefetch(own + 2 * runs);
       return runs;
     });
   }
 
   void write_group(int64_t first, int64_t runs, int64_t begin) {
     char* totals = in_place_ ? row_of(first) : totals_[0].values;
-    reduce(first, runs, begin, sign(), {totals, ties_of(first)});
+    reduce(first, runs, begin, sign(), {totals, ties_of(first)}, streams_);
     if (p_.reduce == Reduce::kSum) {
       if (!in_place_) blocking_.loops.divide(row_of(first), totals, runs * blocking_.row, 1);
       return;
@@ -230,7 +236,7 @@ class Worker {
 
   // Reduces the runs of starts_, which count from position `begin`, and takes any edges that are
   // dropped out of them. Run r belongs to segment `first` + r.
-  void reduce(int64_t first, int64_t runs, int64_t begin, double factor, Totals totals) {
+  void reduce(int64_t first, int64_t runs, int64_t begin, double factor, Totals totals, bool streams = false) {
     const bool are_consecutive = look_up(begin, runs);
     const int64_t count = starts_[runs];
     // The weights by position: where they are, if they can be read there, or else a copy.
@@ -254,7 +260,7 @@ class Worker {
                              .strips = blocking_.strips.data(),
                              .strip_count = int64_t(blocking_.strips.size()),
                              .totals = totals.values,
-                             .tie_counts = totals.ties};
+                             .tie_counts = totals.ties, .streams = streams};
     if (p_.graph.ties) {
       messages.ties = {
           p_.tied_senders, p_.tied_receivers + first * blocking_.row * blocking_.acc_item,
@@ -268,33 +274,40 @@ class Worker {
   bool look_up(int64_t begin, int64_t runs) {
     const int64_t count = starts_[runs], edges = p_.graph.edges, step = p_.id_step;
     const int64_t known = std::min(count + blocking_.ahead, edges - begin);
-    const uint64_t last = p_.graph.sender_count - 1;
-    int64_t* __restrict senders = senders_, * __restrict listed = edges_;
-    uint64_t signs = 0;  // negative if a sender is out of range
-    p_.sender_ids.visit([&](const auto* ids) {
-      const auto each = [&](auto id_of) {
-        for (int64_t i = 0; i < known; ++i) {
-          const uint64_t id = senders[i] = id_of(i);
-          signs |= id | (last - id);
-        }
-      };
-      if (p_.sorted.in_order() && step == 1) return each([=](int64_t i) { return ids[begin + i]; });
-      if (p_.sorted.in_order()) return each([=](int64_t i) { return ids[(begin + i) * step]; });
-      p_.sorted.order.visit([&](const auto* order) {
-        each([=](int64_t i) -> int64_t {
-          return uint64_t(listed[i] = order[begin + i]) < uint64_t(edges) ? ids[listed[i]] : -1;
-        });
-      });
-    });
+    const bool are_in_range = p_.sorted.in_order() ? read_senders(begin, known) : list_senders(begin, known);
     // Prefetches the next group's ids, as the hardware loses their stream between groups.
     const Numbers& stream = p_.sorted.in_order() ? p_.sender_ids : p_.sorted.order;
     prefetch_row(stream.data + (begin + known) * step * stream.item,
                  std::min(count, edges - begin - known) * step * stream.item);
-    std::fill(senders + known, senders + count + blocking_.ahead, 0);
-    if (int64_t(signs) >= 0) return p_.sorted.in_order();
+    std::fill(senders_ + known, senders_ + count + blocking_.ahead, 0);
+    if (are_in_range) return p_.sorted.in_order();
     if (p_.sorted.in_order()) std::iota(edges_, edges_ + count, begin);
     drop_bad_senders(runs);
     return false;
+  }
+
+  // These two return whether every sender is in range.
+  bool read_senders(int64_t begin, int64_t count) {
+    const auto [ids, item] = p_.sender_ids;
+    return loops().widen_ids(senders_, ids + begin * p_.id_step * item, item, p_.id_step, count,
+                             p_.graph.sender_count);
+  }
+
+  bool list_senders(int64_t begin, int64_t count) {
+    const int64_t edges = p_.graph.edges;
+    const uint64_t last = p_.graph.sender_count - 1;
+    int64_t* __restrict senders = senders_, * __restrict listed = edges_;
+    uint64_t signs = 0;
+    p_.sender_ids.visit([&](const auto* ids) {
+      p_.sorted.order.visit([&](const auto* order) {
+        for (int64_t i = 0; i < count; ++i) {
+          const bool is_edge = uint64_t(listed[i] = order[begin + i]) < uint64_t(edges);
+          const uint64_t id = senders[i] = is_edge ? ids[listed[i]] : -1;
+          signs |= id | (last - id);
+        }
+      });
+    });
+    return int64_t(signs) >= 0;
   }
 
   void drop_bad_senders(int64_t runs) {
@@ -313,6 +326,7 @@ class Worker {
   const int64_t weight_bytes_;
   const Scratch<char> weights_;
   const bool in_place_;  // the result has the accumulators' type
+  const bool streams_;   // its rows are final once they are written, and too many for the caches
   const ScratchTotals totals_;
   int32_t starts_[kMostEntries + 1];
   int64_t senders_[kMostEntries + kRowsAhead], edges_[kMostEntries + kRowsAhead];

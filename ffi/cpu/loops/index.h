@@ -39,6 +39,21 @@ MASKOPS_INLINE bool are_below(const int32_t* indices, int64_t n, int64_t bound) 
   return highest <= INT32_MAX && highest < bound;
 }
 
+inline bool widen_ids(int64_t* __restrict out, const char* data, int64_t item, int64_t step,
+                      int64_t n, int64_t bound) {
+  uint64_t signs = 0;
+  const auto each = [&]<class Id>(Tag<Id>, auto step) MASKOPS_INLINE_LAMBDA {
+    for (int64_t i = 0; i < n; ++i) {
+      const uint64_t id = out[i] = reinterpret_cast<const Id*>(data)[i * step];
+      signs |= id | (bound - 1 - id);
+    }
+  };
+  item == 8   ? each(Tag<int64_t>(), step)
+  : step == 1 ? each(Tag<int32_t>(), Step<1>())
+              : each(Tag<int32_t>(), Step<2>());
+  return int64_t(signs) >= 0;
+}
+
 // The block's indices, one after another: where they are, or else in `copy`.
 template <class I>
 MASKOPS_INLINE const I* dense_indices(I* __restrict copy, int64_t rows, int64_t columns,

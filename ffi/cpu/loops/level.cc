@@ -25,6 +25,7 @@ extern const Loops kLoops = {
     .mask = mask_loops,
     .extremes = extremes,
     .ramp = write_ramp,
+    .widen_ids = widen_ids,
     .add_index = add_index,
     .keep_within = keep_within,
     .ascends = ascends,

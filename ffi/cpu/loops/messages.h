@@ -43,10 +43,14 @@ void reduce_strips(const MessageGroup& given) {
   const MessageGroup m = given;
   const bool is_far = m.far_rows && kLanes * kBlocks * sizeof(T) > 64;
   const bool straddles = (uintptr_t(m.senders) | m.row * sizeof(T)) % 64 != 0;
-  for (int64_t run = 0; run < m.runs.count; ++run) {
-    const int64_t begin = m.runs.starts[run], end = m.runs.starts[run + 1];
-    for (const Strip* strip = m.strips; strip < m.strips + m.strip_count; ++strip) {
-      const int64_t first = strip->first, last = strip->last - first;
+  // Runs that take their turns at each strip together. Wide rows are quicker to read whole.
+  const int64_t together = m.strip_count == 1 ? m.runs.count : 1;
+  for (int64_t from = 0; from < m.runs.count; from += together) {
+   for (const Strip* given_strip = m.strips; given_strip < m.strips + m.strip_count; ++given_strip) {
+    const Strip own_strip = *given_strip, *strip = &own_strip;
+    const int64_t first = strip->first, last = strip->last - first;
+    for (int64_t run = from, i = m.runs.starts[from]; run < from + together; ++run) {
+      const int64_t end = m.runs.starts[run + 1];
       const auto column_of = [=](int block) MASKOPS_INLINE_LAMBDA {
         return block < kBlocks - 1 ? block * kLanes : last;
       };
@@ -75,7 +79,7 @@ void reduce_strips(const MessageGroup& given) {
       };
       Block totals[kBlocks];
       unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA { totals[block] = Block::empty(); });
-      for (int64_t i = begin; i < end; ++i) {
+      for (; i < end; ++i) {
         const int64_t sender = m.sender_ids[i], later = m.sender_ids[i + m.ahead];
         fetch(node(m.senders, later));
         if (kOp == MessageOp::kTiedSum) fetch(node(m.ties.senders, later));
@@ -95,18 +99,24 @@ void reduce_strips(const MessageGroup& given) {
           totals[block].add(message, V{} + convert<Value>(1));
         });
       }
+      const auto write = [&](auto store) MASKOPS_INLINE_LAMBDA {
       unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA {
         const int64_t at = run * m.row + first + column_of(block);
-        store_lanes(reinterpret_cast<Value*>(m.totals) + at, totals[block].value);
+        store(reinterpret_cast<Value*>(m.totals) + at, totals[block].value);
         if constexpr (kOp == MessageOp::kCountedMax && kLanes == 1) {
           m.tie_counts[at] = int32_t(totals[block].ties);
         } else if constexpr (kOp == MessageOp::kCountedMax) {
           using Counts = Vector<int32_t, kLanes>;
-          store_lanes(m.tie_counts + at, __builtin_convertvector(totals[block].ties, Counts));
+          store(m.tie_counts + at, __builtin_convertvector(totals[block].ties, Counts));
         }
       });
+      };
+      if (m.streams) write([](auto* to, auto lanes) MASKOPS_INLINE_LAMBDA { stream_lanes(to, lanes); });
+      else write([](auto* to, auto lanes) MASKOPS_INLINE_LAMBDA { store_lanes(to, lanes); });
     }
+   }
   }
+  if (m.streams) end_streams();
 }
 
 template <MessageOp kOp, class Value>

@@ -48,6 +48,25 @@ MASKOPS_INLINE void store_lanes(T* to, V lanes) {
   memcpy(to, &lanes, sizeof(lanes));
 }
 
+// The same past the caches, which spares reading the line first. `to` must be aligned, and
+// end_streams() must follow before another thread reads it.
+template <class T, class V>
+MASKOPS_INLINE void stream_lanes(T* to, V lanes) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(V) == 64) return _mm512_stream_ps(reinterpret_cast<float*>(to), __m512(lanes));
+#endif
+#ifdef __AVX2__
+  if constexpr (sizeof(V) == 32) return _mm256_stream_ps(reinterpret_cast<float*>(to), __m256(lanes));
+#endif
+  store_lanes(to, lanes);
+}
+
+MASKOPS_INLINE void end_streams() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
 // The larger, or NaN if either is. All bits set is a NaN too, and takes no blend.
 template <class V>
 MASKOPS_INLINE V larger(V best, V value) {
