@@ -2,9 +2,10 @@
 
 #include "cpu/check.h"
 #include "cpu/kernels.h"
-#include "cpu/memory.h"
+#include "cpu/plan.h"
 #include "cpu/tiles.h"
 #include "cpu/walk.h"
+#include "cpu/writer.h"
 
 namespace maskops::cpu {
 namespace {
@@ -29,6 +30,20 @@ bool try_strips(const GatherProblem& p, Pool pool) {
     });
   });
   return true;
+}
+
+// Covers the result with write(stretch, where its elements go).
+template <class Write>
+void write_stretches(const Indexed& indexed, const Array& out, Pool pool, Write write) {
+  // Narrower rows take longer to look up than to write.
+  const bool streams = indexed.has_rows() &&
+                       indexed.space.inner_size() * out.item >= kWideRowBytes && is_streamed(out);
+  static_assert(Stretch::kStagedBytes <= Writer::kStagedBytes);
+  for_stretches(indexed, out.item, streams, pool, [&](const Stretch& stretch) {
+    Writer(out, streams)
+        .write(out.at(stretch.first), stretch.size(),
+               [&](char* to, int64_t, int64_t) { write(stretch, to); });
+  });
 }
 
 }  // namespace
@@ -81,8 +96,8 @@ void gather(const Call& call, Pool pool) {
   advise_huge_pages(p.out);
   with_own_check(call, p.indexed, pool, [&] {
     if (try_strips(p, pool)) return;
-    for_stretches(p.indexed, p.out.item, false, pool,
-                  [&](const Stretch& stretch) { stretch.read(p.x, p.out.at(stretch.first)); });
+    write_stretches(p.indexed, p.out, pool,
+                    [&](const Stretch& stretch, char* to) { stretch.read(p.x, to); });
   });
 }
 
@@ -94,8 +109,8 @@ void gather_ties(const Call& call, Pool pool) {
   const Space& space = p.indexed.space;
   if (p.indexed.has_rows() && space.inner_stride(Indexed::kTarget) == 1 &&
       space.inner_size() >= kLeastUncopiedWidth) {
-    return for_stretches(p.indexed, p.out.item, false, pool, [&](const Stretch& stretch) {
-      loops().keep_tied_rows(p.out.dtype, p.out.at(stretch.first), p.shares.data, p.best.data,
+    return write_stretches(p.indexed, p.out, pool, [&](const Stretch& stretch, char* to) {
+      loops().keep_tied_rows(p.out.dtype, to, p.shares.data, p.best.data,
                              p.updates.at(stretch.first), stretch.targets, stretch.count,
                              stretch.rows.width);
     });

@@ -282,6 +282,9 @@ struct Loops {
   MaskLoops (*mask)(int64_t item);
 
   Extremes (*extremes)(DType, const char* values, int64_t n);
+  // A copy past the caches, which other threads are sure to see only after end_streams().
+  void (*stream)(char* out, const char* from, int64_t bytes);
+  void (*end_streams)();
   void (*ramp)(int64_t* out, int64_t rows, int64_t columns, Ramp);
   // Copies n ids of 4 or 8 bytes that lie 1 or 2 apart. Returns whether all are in [0, bound).
   bool (*widen_ids)(int64_t* out, const char* ids, int64_t item, int64_t step, int64_t n,

@@ -12,6 +12,7 @@
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
 #include "cpu/scatter.h"
+#include "cpu/writer.h"
 
 namespace maskops::cpu {
 namespace {
@@ -60,6 +61,7 @@ NB_MODULE(_cpu, module) {
   module.def("take_error", take_error);
   module.def("record_plans", record_plans);
   module.def("take_plans", take_plans);
+  module.def("streamed_results", streamed_results);
   module.def("levels", levels);
   module.def("level", level);
   module.def("set_level", set_level);

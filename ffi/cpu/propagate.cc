@@ -16,6 +16,7 @@
 #include "cpu/prefetch.h"
 #include "cpu/propagate_blocking.h"
 #include "cpu/propagate_narrow.h"
+#include "cpu/writer.h"
 
 namespace maskops::cpu {
 namespace {
@@ -52,6 +53,7 @@ struct Problem {
   const char *senders, *tied_senders, *tied_receivers;
   char* out;
   uint32_t* tie_counts;
+  bool streams;  // whether whole groups are written past the caches
 };
 
 // Rows of accumulators, and beside them any counts of ties.
@@ -88,8 +90,6 @@ class Worker {
         weight_bytes_(blocking_.group_entries * blocking_.heads * blocking_.acc_item),
         weights_(weight_bytes_ * (p.graph.ties ? 2 : 1)),
         in_place_(p.graph.senders.item == blocking_.acc_item),
-        streams_(in_place_ && blocking_.far_results && (p.reduce == Reduce::kSum || p.reduce == Reduce::kMax) &&
-                 (uintptr_t(p.out) | uintptr_t(p.tie_counts)) % 64 == 0),
         totals_(p, in_place_ ? 2 : std::max<int64_t>(blocking_.group_runs, 2)) {}
 
   // Writes segments [first, end), but for those that are to be shared.
@@ -174,7 +174,7 @@ class Worker {
 
   void write_group(int64_t first, int64_t runs, int64_t begin) {
     char* totals = in_place_ ? row_of(first) : totals_[0].values;
-    reduce(first, runs, begin, sign(), {totals, ties_of(first)}, streams_);
+    reduce(first, runs, begin, sign(), {totals, ties_of(first)}, p_.streams);
     if (p_.reduce == Reduce::kSum) {
       if (!in_place_) blocking_.loops.divide(row_of(first), totals, runs * blocking_.row, 1);
       return;
@@ -236,7 +236,8 @@ class Worker {
 
   // Reduces the runs of starts_, which count from position `begin`, and takes any edges that are
   // dropped out of them. Run r belongs to segment `first` + r.
-  void reduce(int64_t first, int64_t runs, int64_t begin, double factor, Totals totals, bool streams = false) {
+  void reduce(int64_t first, int64_t runs, int64_t begin, double factor, Totals totals,
+              bool streams = false) {
     const bool are_consecutive = look_up(begin, runs);
     const int64_t count = starts_[runs];
     // The weights by position: where they are, if they can be read there, or else a copy.
@@ -260,7 +261,8 @@ class Worker {
                              .strips = blocking_.strips.data(),
                              .strip_count = int64_t(blocking_.strips.size()),
                              .totals = totals.values,
-                             .tie_counts = totals.ties, .streams = streams};
+                             .tie_counts = totals.ties,
+                             .streams = streams};
     if (p_.graph.ties) {
       messages.ties = {
           p_.tied_senders, p_.tied_receivers + first * blocking_.row * blocking_.acc_item,
@@ -274,7 +276,8 @@ class Worker {
   bool look_up(int64_t begin, int64_t runs) {
     const int64_t count = starts_[runs], edges = p_.graph.edges, step = p_.id_step;
     const int64_t known = std::min(count + blocking_.ahead, edges - begin);
-    const bool are_in_range = p_.sorted.in_order() ? read_senders(begin, known) : list_senders(begin, known);
+    const bool are_in_range =
+        p_.sorted.in_order() ? read_senders(begin, known) : list_senders(begin, known);
     // Prefetches the next group's ids, as the hardware loses their stream between groups.
     const Numbers& stream = p_.sorted.in_order() ? p_.sender_ids : p_.sorted.order;
     prefetch_row(stream.data + (begin + known) * step * stream.item,
@@ -326,7 +329,6 @@ class Worker {
   const int64_t weight_bytes_;
   const Scratch<char> weights_;
   const bool in_place_;  // the result has the accumulators' type
-  const bool streams_;   // its rows are final once they are written, and too many for the caches
   const ScratchTotals totals_;
   int32_t starts_[kMostEntries + 1];
   int64_t senders_[kMostEntries + kRowsAhead], edges_[kMostEntries + kRowsAhead];
@@ -404,6 +406,12 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
   const Blocking blocking(graph, op);
   const Space& batch = graph.batch;
   const bool is_narrow_sum = op == MessageOp::kSum && !fill && has_narrow_messages(graph);
+  // Only rows that are final as they leave the registers, in whole cache lines.
+  const bool is_final =
+      graph.senders.item == blocking.acc_item && (reduce == Reduce::kSum || reduce == Reduce::kMax);
+  const uintptr_t addresses = uintptr_t(graph.receivers.data) | uintptr_t(tie_counts.data);
+  const bool streams = is_final && !is_narrow_sum && addresses % 64 == 0 &&
+                       blocking.span(blocking.loop) % 16 == 0 && is_streamed(graph.receivers);
   std::optional<IdSort> shared;
   if (!is_narrow_sum && !graph.ordering && batch.count() > 1 &&
       graph.receiver_ids.size == graph.edges) {
@@ -420,7 +428,8 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
                  .id_step = 1,
                  .weights = {graph.edge_values, offset(kEdgeValues)},
                  .senders = graph.senders.at(offset(kSenders)),
-                 .out = graph.receivers.at(offset(kReceivers))};
+                 .out = graph.receivers.at(offset(kReceivers)),
+                 .streams = streams};
     if (tie_counts.data)
       p.tie_counts = reinterpret_cast<uint32_t*>(tie_counts.at(offset(kReceivers)));
     if (const Ties& ties = graph.ties) {

@@ -16,8 +16,6 @@ struct Blocking {
   static constexpr int64_t kLeastShared = 8 << 10, kMostUnshared = 128 << 10;
   // Rows are prefetched this far ahead, but by no fewer than the least or more than kRowsAhead.
   static constexpr int64_t kBytesAhead = 4 << 10, kLeastRowsAhead = 12;
-  // A result of this size would not stay in the caches until it is read.
-  static constexpr int64_t kLeastStreamedBytes = 32 << 20;
   // Looking up an entry for another strip takes as long as combining this many blocks.
   static constexpr int64_t kStripCost = 4;
 
@@ -40,7 +38,6 @@ struct Blocking {
       if (cost > 0 && cost < least) least = cost, loop = candidate;
     }
     cut_into_strips();
-    far_results = graph.receivers.size * acc_item >= kLeastStreamedBytes && span(loop) % 16 == 0;
   }
 
   // The columns that the loop's strips can cross: all, or those of one head.
@@ -77,7 +74,6 @@ struct Blocking {
   int64_t heads;  // that have weights of their own
   int64_t group_entries, group_runs, most_unshared, ahead;
   bool far_rows;
-  bool far_results;  // and their strips are whole cache lines
   StripLoop loop = {};
   std::vector<Strip> strips;
 };

@@ -6,7 +6,7 @@
 #include "common/masked.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
-#include "cpu/memory.h"
+#include "cpu/writer.h"
 
 namespace maskops::cpu {
 namespace {
@@ -104,23 +104,27 @@ void expand(const Call& call, Pool pool) {
   const ExpandProblem p(call);
   if (p.out.size == 0) return;
   if (p.out.data != p.x.data) advise_huge_pages(p.out);
+  const bool streams = p.out.data != p.x.data && is_streamed(p.out);
   const auto expand_run = loops().mask(p.out.item).expand;
   const int64_t cells = p.cells.count(), item = p.out.item;
   const auto move = [&](int64_t problem, const MaskRuns& runs, int64_t begin, int64_t end,
                         int64_t used, int64_t) {
     const Reader x(p.x, p.batch.offset(problem, kX), p.x_repeats);
     const Reader source(p.packed, p.batch.offset(problem, kPacked), p.packed.shape.back() == 1);
+    const Writer writer(p.out, streams);
     char* out = p.out.at(problem * cells);
     runs.visit(
         begin, end,
         [&](int64_t cell, int64_t n, const uint8_t* mask) {
-          used += expand_run(out + cell * item, x.from(cell), mask, n, source.from(used),
-                             p.length - used);
+          writer.write(out + cell * item, n, [&](char* to, int64_t at, int64_t count) {
+            used += expand_run(to, x.from(cell + at), mask + at, count, source.from(used),
+                               p.length - used);
+          });
         },
         [&](int64_t cell, int64_t n, bool selected) {
           const int64_t taken = selected ? std::min(n, p.length - used) : 0;
-          if (taken > 0) source.copy(out + cell * item, used, taken);
-          if (taken < n) x.copy(out + (cell + taken) * item, cell + taken, n - taken);
+          if (taken > 0) writer.copy(source, out + cell * item, used, taken);
+          if (taken < n) writer.copy(x, out + (cell + taken) * item, cell + taken, n - taken);
           used += taken;
         });
     return used;
@@ -132,12 +136,14 @@ void compress(const Call& call, Pool pool) {
   const CompressProblem p(call);
   if (p.packed.size == 0) return;
   advise_huge_pages(p.packed);
+  const bool streams = p.cells.inner_stride(kMask) == 0 && is_streamed(p.packed);
   const auto compress_run = loops().mask(p.packed.item).compress;
   const int64_t item = p.packed.item;
   const auto move = [&](int64_t problem, const MaskRuns& runs, int64_t begin, int64_t end,
                         int64_t used, int64_t last) {
     if (used == last || begin == end) return used;
     const Reader x(p.x, p.batch.offset(problem, kX), p.x_repeats);
+    const Writer writer(p.packed, streams);
     char* out = p.packed.at(problem * p.length);
     runs.visit(
         begin, end,
@@ -146,7 +152,7 @@ void compress(const Call& call, Pool pool) {
         },
         [&](int64_t cell, int64_t n, bool selected) {
           const int64_t taken = selected ? std::min(n, last - used) : 0;
-          if (taken > 0) x.copy(out + used * item, cell, taken);
+          if (taken > 0) writer.copy(x, out + used * item, cell, taken);
           used += taken;
         });
     return used;

@@ -8,6 +8,7 @@
 #include "cpu/loops/index.h"
 #include "cpu/loops/mask.h"
 #include "cpu/loops/softmax.h"
+#include "cpu/loops/stream.h"
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
@@ -24,6 +25,8 @@ extern const Loops kLoops = {
     .count = count_selected,
     .mask = mask_loops,
     .extremes = extremes,
+    .stream = stream,
+    .end_streams = [] { end_streams(); },
     .ramp = write_ramp,
     .widen_ids = widen_ids,
     .add_index = add_index,

@@ -35,71 +35,68 @@ struct Total {
   V value, ties;  // a group has too few entries for the count to be rounded
 };
 
+// One strip of runs [from, to).
 template <MessageOp kOp, class T, int kLanes, int kBlocks, Weights kWeights>
-void reduce_strips(const MessageGroup& given) {
+MASKOPS_INLINE void reduce_strip(const MessageGroup& m, const Strip& strip, int64_t from,
+                                 int64_t to) {
   using Value = Arithmetic<T>;
   using V = Vector<Value, kLanes>;
   using Block = Total<kOp, Value, kLanes>;
-  const MessageGroup m = given;
   const bool is_far = m.far_rows && kLanes * kBlocks * sizeof(T) > 64;
   const bool straddles = (uintptr_t(m.senders) | m.row * sizeof(T)) % 64 != 0;
-  // Runs that take their turns at each strip together. Wide rows are quicker to read whole.
-  const int64_t together = m.strip_count == 1 ? m.runs.count : 1;
-  for (int64_t from = 0; from < m.runs.count; from += together) {
-   for (const Strip* given_strip = m.strips; given_strip < m.strips + m.strip_count; ++given_strip) {
-    const Strip own_strip = *given_strip, *strip = &own_strip;
-    const int64_t first = strip->first, last = strip->last - first;
-    for (int64_t run = from, i = m.runs.starts[from]; run < from + together; ++run) {
-      const int64_t end = m.runs.starts[run + 1];
-      const auto column_of = [=](int block) MASKOPS_INLINE_LAMBDA {
-        return block < kBlocks - 1 ? block * kLanes : last;
-      };
-      // The strip's part of a row.
-      const auto part =
-          [=]<class Of>(Tag<Of>, const char* rows, int64_t number, int64_t step)
-              MASKOPS_INLINE_LAMBDA { return row_at<Of>(rows + first * sizeof(Of), number, step); };
-      const auto node = [=](const char* nodes, int64_t id)
-                            MASKOPS_INLINE_LAMBDA { return part(Tag<T>(), nodes, id, m.row); };
-      const auto fetch = [=](const auto* row) MASKOPS_INLINE_LAMBDA {
-        prefetch_lines(is_far, [=](auto prefetch) MASKOPS_INLINE_LAMBDA {
-          unrolled<kBlocks>([=](int block) MASKOPS_INLINE_LAMBDA {
-            if (block * kLanes * sizeof(*row) % 64 == 0) prefetch(row + column_of(block));
-          });
-          if (straddles) prefetch(row + last + kLanes - 1);
-        });
-      };
-      const auto weight = [=](ByPosition weights, int64_t i, int block) MASKOPS_INLINE_LAMBDA {
-        if constexpr (kWeights == Weights::kPerColumn) {
-          return load_lanes<kLanes>(part(Tag<Value>(), weights.data, i, weights.step) +
-                                    column_of(block));
-        } else {
-          const int64_t head = strip->heads[kWeights == Weights::kPerBlock ? block : 0];
-          return row_at<Value>(weights.data, i, weights.step)[head];
-        }
-      };
-      Block totals[kBlocks];
-      unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA { totals[block] = Block::empty(); });
-      for (; i < end; ++i) {
-        const int64_t sender = m.sender_ids[i], later = m.sender_ids[i + m.ahead];
-        fetch(node(m.senders, later));
-        if (kOp == MessageOp::kTiedSum) fetch(node(m.ties.senders, later));
-        if (kWeights == Weights::kPerColumn) {
-          fetch(part(Tag<Value>(), m.weights.data, i + m.ahead, m.weights.step));
-        }
-        const T* row = node(m.senders, sender);
-        unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA {
-          const int64_t column = column_of(block);
-          V message = weight(m.weights, i, block) * load_lanes<kLanes>(row + column);
-          if constexpr (kOp == MessageOp::kTiedSum) {
-            const T *far = node(m.ties.senders, sender), *own = node(m.ties.receivers, run);
-            const V data = load_lanes<kLanes>((m.ties.best_at_senders ? own : far) + column);
-            const V best = load_lanes<kLanes>((m.ties.best_at_senders ? far : own) + column);
-            message = if_tied<V>(weight(m.ties.weights, i, block) * data, best, message);
-          }
-          totals[block].add(message, V{} + convert<Value>(1));
-        });
+  const int64_t first = strip.first, last = strip.last - first;
+  int64_t heads[kBlocks];  // copied, so that no store can alias them
+  unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA { heads[block] = strip.heads[block]; });
+  const auto column_of = [=](int block) MASKOPS_INLINE_LAMBDA {
+    return block < kBlocks - 1 ? block * kLanes : last;
+  };
+  // The strip's part of a row.
+  const auto part =
+      [=]<class Of>(Tag<Of>, const char* rows, int64_t number, int64_t step)
+          MASKOPS_INLINE_LAMBDA { return row_at<Of>(rows + first * sizeof(Of), number, step); };
+  const auto node = [=](const char* nodes, int64_t id)
+                        MASKOPS_INLINE_LAMBDA { return part(Tag<T>(), nodes, id, m.row); };
+  const auto fetch = [=](const auto* row) MASKOPS_INLINE_LAMBDA {
+    prefetch_lines(is_far, [=](auto prefetch) MASKOPS_INLINE_LAMBDA {
+      unrolled<kBlocks>([=](int block) MASKOPS_INLINE_LAMBDA {
+        if (block * kLanes * sizeof(*row) % 64 == 0) prefetch(row + column_of(block));
+      });
+      if (straddles) prefetch(row + last + kLanes - 1);
+    });
+  };
+  const auto weight = [=](ByPosition weights, int64_t i, int block) MASKOPS_INLINE_LAMBDA {
+    if constexpr (kWeights == Weights::kPerColumn) {
+      return load_lanes<kLanes>(part(Tag<Value>(), weights.data, i, weights.step) +
+                                column_of(block));
+    } else {
+      const int64_t head = heads[kWeights == Weights::kPerBlock ? block : 0];
+      return row_at<Value>(weights.data, i, weights.step)[head];
+    }
+  };
+  for (int64_t run = from, i = m.runs.starts[from]; run < to; ++run) {
+    Block totals[kBlocks];
+    unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA { totals[block] = Block::empty(); });
+    for (const int64_t end = m.runs.starts[run + 1]; i < end; ++i) {
+      const int64_t sender = m.sender_ids[i], later = m.sender_ids[i + m.ahead];
+      fetch(node(m.senders, later));
+      if (kOp == MessageOp::kTiedSum) fetch(node(m.ties.senders, later));
+      if (kWeights == Weights::kPerColumn) {
+        fetch(part(Tag<Value>(), m.weights.data, i + m.ahead, m.weights.step));
       }
-      const auto write = [&](auto store) MASKOPS_INLINE_LAMBDA {
+      const T* row = node(m.senders, sender);
+      unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA {
+        const int64_t column = column_of(block);
+        V message = weight(m.weights, i, block) * load_lanes<kLanes>(row + column);
+        if constexpr (kOp == MessageOp::kTiedSum) {
+          const T *far = node(m.ties.senders, sender), *own = node(m.ties.receivers, run);
+          const V data = load_lanes<kLanes>((m.ties.best_at_senders ? own : far) + column);
+          const V best = load_lanes<kLanes>((m.ties.best_at_senders ? far : own) + column);
+          message = if_tied<V>(weight(m.ties.weights, i, block) * data, best, message);
+        }
+        totals[block].add(message, V{} + convert<Value>(1));
+      });
+    }
+    const auto write = [&](auto store) MASKOPS_INLINE_LAMBDA {
       unrolled<kBlocks>([&](int block) MASKOPS_INLINE_LAMBDA {
         const int64_t at = run * m.row + first + column_of(block);
         store(reinterpret_cast<Value*>(m.totals) + at, totals[block].value);
@@ -110,11 +107,24 @@ void reduce_strips(const MessageGroup& given) {
           store(m.tie_counts + at, __builtin_convertvector(totals[block].ties, Counts));
         }
       });
-      };
-      if (m.streams) write([](auto* to, auto lanes) MASKOPS_INLINE_LAMBDA { stream_lanes(to, lanes); });
-      else write([](auto* to, auto lanes) MASKOPS_INLINE_LAMBDA { store_lanes(to, lanes); });
+    };
+
+    if (m.streams) {
+      write([](auto* at, auto lanes) MASKOPS_INLINE_LAMBDA { stream_lanes(at, lanes); });
+    } else {
+      write([](auto* at, auto lanes) MASKOPS_INLINE_LAMBDA { store_lanes(at, lanes); });
     }
-   }
+  }
+}
+
+template <MessageOp kOp, class T, int kLanes, int kBlocks, Weights kWeights>
+void reduce_strips(const MessageGroup& given) {
+  const MessageGroup m = given;
+  // A row of several strips is quicker to read whole, so those take one run at a time.
+  const int64_t together = m.strip_count == 1 ? m.runs.count : 1;
+  for (int64_t run = 0; run < m.runs.count; run += together) {
+    for (const Strip* strip = m.strips; strip < m.strips + m.strip_count; ++strip)
+      reduce_strip<kOp, T, kLanes, kBlocks, kWeights>(m, *strip, run, run + together);
   }
   if (m.streams) end_streams();
 }
