@@ -49,22 +49,26 @@ void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids,
   };
   for (int64_t at = begin; at < end; at += kMostEntries) {
     const int64_t count = std::min(kMostEntries, end - at), known = std::min(kRoom, end - at);
-    uint64_t signs = 0;
-    const auto look_up = [&](auto number_of) {
-      for (int64_t i = 0; i < known; ++i) {
-        const int64_t edge = numbers[i] = number_of(at + i);
-        senders[i] = sender_ids[edge], receivers[i] = receiver_ids[edge];
-        signs |= signs_of(i);
-      }
-    };
+    bool are_in_range = true;
     if (order.data) {
-      look_up([=](int64_t position) { return std::min<uint64_t>(order[position], last_edge); });
+      for (int64_t i = 0; i < known; ++i) {
+        const int64_t edge = numbers[i] = std::min<uint64_t>(order[at + i], last_edge);
+        senders[i] = sender_ids[edge], receivers[i] = receiver_ids[edge];
+        are_in_range &= int64_t(signs_of(i)) >= 0;
+      }
       for (int64_t edge : std::span(numbers, count))
         __builtin_prefetch(rows.out + edge * out_bytes, 1);
     } else {
-      look_up([](int64_t position) { return position; });
+      const auto read = [&](int64_t* to, const Id* ids, int64_t bound) {
+        prefetch_row(ids + at + known, std::min(count, end - at - known) * sizeof(Id));
+        return loops().widen_ids(to, reinterpret_cast<const char*>(ids + at), sizeof(Id), 1, known,
+                                 bound);
+      };
+      loops().ramp(numbers, 1, count, {at, 0, 1});
+      are_in_range &= read(senders, sender_ids, graph.sender_count);
+      are_in_range &= read(receivers, receiver_ids, graph.receiver_count);
     }
-    int64_t kept = int64_t(signs) < 0 ? 0 : count;
+    int64_t kept = are_in_range ? count : 0;
     for (int64_t i = kept; i < count; ++i) {
       if (int64_t(signs_of(i)) < 0) {
         memset(rows.out + numbers[i] * out_bytes, 0, out_bytes);
