@@ -48,6 +48,9 @@ struct Graph {
         const Ties& ties);
 
   int64_t row_bytes() const { return heads * width * senders.item; }
+  void note_bad_id() const {
+    if (saw_bad_index) __atomic_store_n(saw_bad_index, true, __ATOMIC_RELAXED);
+  }
   // Where one problem of the batch begins in the array of an operand.
   char* start(const Array& array, Operand operand, int64_t problem) const {
     return array.at(batch.offset(problem, operand));
@@ -57,7 +60,8 @@ struct Graph {
   Ordering ordering;
   Ties ties;
   int64_t sender_count, receiver_count, edges, heads, width;
-  Space batch;  // every Operand, with strides of 0 for those that the call lacks
+  Space batch;                    // every Operand, with strides of 0 for those that the call lacks
+  bool* saw_bad_index = nullptr;  // for a call that checks its own ids
 };
 
 // propagate: (token, senders, edge_values, sender_ids, receiver_ids) -> receivers

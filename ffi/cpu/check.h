@@ -5,7 +5,6 @@
 #include <string>
 
 #include "common/check.h"
-#include "common/indexed.h"
 #include "cpu/pool.h"
 
 namespace maskops::cpu {
@@ -13,14 +12,16 @@ namespace maskops::cpu {
 // Raises the problem's error, or records it if the call has the attribute `slot`.
 void run_check(const Call& call, const CheckProblem& problem, Pool pool);
 
-// Runs a scatter or a gather. A call that also has the attributes of a check does that too, and
-// needs no pass over the indices for it unless one of them is bad.
-template <class Run>
-void with_own_check(const Call& call, Indexed& indexed, Pool pool, Run run) {
+// Runs a scatter, a gather, propagate or edge_dot, which sets problem.saw_bad_index unless it has
+// seen every index in range. A call that also has the attributes of a check does that too, and
+// needs no pass over the indices for it unless one of them may be bad.
+template <class Problem, class Run>
+void with_own_check(const Call& call, Problem& problem, Pool pool, Run run) {
   bool saw_bad_index = false;
-  if (call.has("messages")) indexed.saw_bad_index = &saw_bad_index;
+  if (call.has("messages")) problem.saw_bad_index = &saw_bad_index;
   run();
-  if (saw_bad_index) run_check(call, {call, call.operand_count() - indexed.indices.size()}, pool);
+  if (saw_bad_index)
+    run_check(call, {call, call.operand_count() - call.integers("lows").size()}, pool);
 }
 
 // The first error that has been recorded for a slot, which is then empty again.

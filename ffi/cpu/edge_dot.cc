@@ -1,5 +1,6 @@
 // The dot product of each edge's two rows.
 #include "common/graph.h"
+#include "cpu/check.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
 #include "cpu/ordering.h"
@@ -68,6 +69,7 @@ void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids,
       are_in_range &= read(senders, sender_ids, graph.sender_count);
       are_in_range &= read(receivers, receiver_ids, graph.receiver_count);
     }
+    if (!are_in_range) graph.note_bad_id();
     int64_t kept = are_in_range ? count : 0;
     for (int64_t i = kept; i < count; ++i) {
       if (int64_t(signs_of(i)) < 0) {
@@ -107,7 +109,10 @@ void run(const Graph& graph, Pool pool) {
 
 }  // namespace
 
-void edge_dot(const Call& call, Pool pool) { run(EdgeDotProblem(call), pool); }
+void edge_dot(const Call& call, Pool pool) {
+  EdgeDotProblem p(call);
+  with_own_check(call, p, pool, [&] { run(p, pool); });
+}
 
 void edge_dot_ties(const Call& call, Pool pool) { run(EdgeDotProblem(call, Ties(call)), pool); }
 

@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "common/graph.h"
+#include "cpu/check.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
 #include "cpu/ordering.h"
@@ -314,6 +315,7 @@ class Worker {
   }
 
   void drop_bad_senders(int64_t runs) {
+    p_.graph.note_bad_id();
     int32_t kept = 0, i = 0;
     for (int64_t run = 1; run <= runs; starts_[run++] = kept) {
       for (; i < starts_[run]; ++i) {
@@ -339,6 +341,7 @@ int64_t bytes_per_row(const Graph& graph) { return graph.row_bytes() + 16; }
 void solve(const Problem& p, Pool pool) {
   const SortedEntries& sorted = p.sorted;
   const int64_t rows = sorted.kept() + sorted.segments;  // that are read or written
+  if (sorted.kept() < p.graph.edges) p.graph.note_bad_id();
   std::vector<int64_t> shared;
   std::mutex mutex;
   pool.for_ranges(rows, bytes_per_row(p.graph), [&](int64_t begin, int64_t end) {
@@ -447,7 +450,10 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
       if (!sorted && blocking.row > 1 && graph.edges >= graph.receiver_count)
         found = find_starts(receiver_ids, graph.edges, graph.receiver_count, pool);
       if (found) sorted = found->entries;
-      if (!sorted || !sorted->in_order()) return scatter_messages(graph, i, pool);
+      if (!sorted || !sorted->in_order()) {
+        graph.note_bad_id();  // it does not look for them
+        return scatter_messages(graph, i, pool);
+      }
     }
     if (!sorted) return sort_and_solve(p, receiver_ids, pool);
     p.sorted = *sorted;
@@ -458,7 +464,8 @@ void run(const Graph& graph, MessageOp op, Reduce reduce, const Reader* fill,
 }  // namespace
 
 void propagate(const Call& call, Pool pool) {
-  run(PropagateProblem(call), MessageOp::kSum, Reduce::kSum, nullptr, {}, pool);
+  PropagateProblem p(call);
+  with_own_check(call, p, pool, [&] { run(p, MessageOp::kSum, Reduce::kSum, nullptr, {}, pool); });
 }
 
 void propagate_ties(const Call& call, Pool pool) {

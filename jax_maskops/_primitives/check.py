@@ -40,7 +40,7 @@ from jax_maskops._primitives.statuses import Range
 
 UNCHECKED: Any = np.True_  # the token where no check is needed
 
-_SELF_CHECKING = frozenset({"maskops_scatter", "maskops_gather"})
+_SELF_CHECKING = frozenset(f"maskops_{name}" for name in routing.SELF_CHECKING)
 
 _UNDER_VMAP = (
     ". Under vmap, finished lanes of a loop and both branches of a cond still run; "

@@ -16,8 +16,10 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.mlir import ir
 
 from jax_maskops import _dtypes
+from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Site, Typed
 from jax_maskops._plain.addressing import resolved
@@ -27,13 +29,15 @@ from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import (
     Batch,
     ByName,
-    Kernel,
+    Context,
     Result,
     broadcast,
     constant,
+    cpu_site,
     one_token,
 )
 from jax_maskops._primitives.ordering import ORDERING, is_ordering_of, no_ordering
+from jax_maskops._primitives.self_checking import SelfChecking
 from jax_maskops._shapes.layout import Layout, Shape, Window
 
 
@@ -60,7 +64,7 @@ class Edges(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OnEdges(Kernel):
+class OnEdges(SelfChecking):
     """The operands are a token, two factors, and the Edges.
 
     With ties, one of their node arrays is the result of an extremum and the other its data. Only
@@ -69,6 +73,17 @@ class OnEdges(Kernel):
 
     head_rank: int
     best_at_senders: bool = False  # which of the ties' node arrays is the extremum
+
+    def lower(self, ctx: Context, *values: ir.Value) -> Sequence[ir.Value]:
+        kernel, token = self.with_pending_check(ctx, cpu_site(ctx, values), values)
+        return SelfChecking.lower(kernel, ctx, token, *values[1:])
+
+    def _bounds(self, site: Site, receivers: Typed) -> list[Bounds] | None:
+        """`checked_bounds` for one graph whose ids have no ordering."""
+        senders, edges = site.operands[1], Edges.of(site.operands)
+        if len(edges.ids[0].shape) > 1 or any(ordering.size for ordering in edges.orderings):
+            return None
+        return [(0, nodes.shape[0] - 1) for nodes in (senders, receivers)]
 
     def batched(self, batch: Batch, token: Array, *others: Array) -> list[Array]:
         if batch.mapped == {"token"}:
@@ -133,7 +148,7 @@ class OnEdges(Kernel):
         if is_ordering_of(edges.orderings[1], edges.ids[1].shape[-1], receivers):
             attributes["ordering"] = len(operands)
             operands.append(edges.orderings[1])
-        found = site.call(self.name, *operands, **attributes)
+        found = site.call(self.name, *operands, **attributes, **dict(self.own_check))
         return [own.reshape(like.shape) for own, like in zip(found, site.results, strict=True)]
 
     def _flat_shape(self, nodes: Shape, edges: Edges) -> Shape:
@@ -232,6 +247,9 @@ class Propagate(OnEdges, name="propagate"):
             summed=frozenset({"edge", *self.pooled}),
             coupled=frozenset({"sender", "receiver"}),
         )
+
+    def checked_bounds(self, site: Site) -> list[Bounds] | None:
+        return self._bounds(site, site.results[0])
 
     def batched(self, batch: Batch, token: Array, *others: Array) -> list[Array]:
         shifted = dataclasses.replace(self, pooled=tuple(axis + 1 for axis in self.pooled))
@@ -404,6 +422,9 @@ class EdgeDot(OnEdges, name="edge_dot"):
             summed=frozenset(like.width),
             coupled=frozenset({"sender", "receiver"}),
         )
+
+    def checked_bounds(self, site: Site) -> list[Bounds] | None:
+        return self._bounds(site, site.operands[2])
 
     def native(
         self, site: Site, token: Array, senders: Array, receivers: Array, *operands: Array

@@ -19,7 +19,7 @@ from jax_maskops._lowering.module import per_module
 from jax_maskops._lowering.origins import counted_axis, is_constant
 from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
-from jax_maskops._lowering.site import Attribute, Site, Typed
+from jax_maskops._lowering.site import Site, Typed
 from jax_maskops._plain import scatter as plain
 from jax_maskops._plain.addressing import positions
 from jax_maskops._plain.blend import blend
@@ -41,7 +41,7 @@ from jax_maskops._primitives.kernel import (
     cpu_site,
     one_token,
 )
-from jax_maskops._primitives.pending import PendingCheck
+from jax_maskops._primitives.self_checking import SelfChecking
 from jax_maskops._shapes.layout import Layout, Shape, index_bounds
 
 
@@ -50,14 +50,10 @@ def _shapes(arrays: Sequence[Typed]) -> list[Shape]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Indexed(Kernel):
+class Indexed(SelfChecking):
     """The operands are a token, then arrays shaped like x or like the updates, then the indices."""
 
     layout: Layout
-    # The attributes of a check that its kernel does. Found when it is lowered.
-    own_check: tuple[tuple[str, Attribute], ...] = dataclasses.field(
-        default=(), kw_only=True, repr=False
-    )
 
     keeps_token = True
 
@@ -66,18 +62,9 @@ class Indexed(Kernel):
             kernel, gone = simpler
             ctx = ctx.replace(avals_in=[*ctx.avals_in[:gone], *ctx.avals_in[gone + 1 :]])
             return kernel.lower(ctx, *values[:gone], *values[gone + 1 :])
-        kernel, (token, *others) = self, values
-        site = cpu_site(ctx, values)
+        site, others = cpu_site(ctx, values), list(values[1:])
+        kernel, token = self.with_pending_check(ctx, site, values)
         first = len(others) - len(self.layout.indexed_axes)
-        if pending := PendingCheck.take(ctx, token):
-            own_check = None
-            if site and site.mesh is None and routing.can_check_itself(self, site):
-                bounds = self._bounds(dict(self.named(site.operands))["x"].shape)
-                own_check = pending.leave_to_kernel(site, others[first:], bounds)
-            if own_check:
-                kernel = dataclasses.replace(self, own_check=tuple(own_check.items()))
-            else:
-                token = pending.emit()
         if site and routing.stores_indices(self, site, has_check=not is_constant(token)):
             others[first:] = map(per_module(ctx, KnownRanges).stored, others[first:])
         return Kernel.lower(kernel, ctx, token, *others)
@@ -103,7 +90,11 @@ class Indexed(Kernel):
                 return dataclasses.replace(self, layout=layout), first + at
         return None
 
-    def _bounds(self, x_shape: Shape) -> list[Bounds]:
+    def checked_bounds(self, site: Site) -> list[Bounds] | None:
+        is_empty = any(window.size == 0 for window in self.layout.windows.values())
+        if is_empty or any(operand.size == 0 for operand in site.operands):
+            return None
+        x_shape = dict(self.named(site.operands))["x"].shape
         return [index_bounds(x_shape[axis], self.layout.wrap) for axis in self.layout.indexed_axes]
 
     def gather(self) -> "Gather":

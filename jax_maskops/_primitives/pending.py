@@ -1,6 +1,6 @@
 """A range check that has been reached while lowering, but not yet emitted.
 
-A CPU scatter or gather notices a bad index anyway, so it can save the check's pass over the
+Most CPU kernels notice a bad index anyway, so one can save the check's pass over the
 indices. Only its own lowering knows whether it is a kernel, so the check waits for that.
 """
 

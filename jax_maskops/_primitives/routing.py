@@ -59,6 +59,8 @@ SPLIT_UPDATES_PER_ELEMENT = 4  # splitting a long sum copies x, which is then sm
 SPLIT_ROW = 4  # elements; for shorter rows, splitting moves as many bytes as the sum
 MOST_SPLIT = 1 << 26  # terms; with more, adding up the spare targets is itself a long sum
 
+SELF_CHECKING = ("scatter", "gather", "propagate", "edge_dot")  # as in ffi/cpu/check.h
+
 _DETERMINISM_FLAG = re.compile(
     r"--xla_gpu_(deterministic_ops|exclude_nondeterministic_ops)(=(true|1))?(\s|$)", re.IGNORECASE
 )
@@ -91,14 +93,11 @@ def uses_kernel(kernel: Kernel, site: Site) -> bool:
     return name not in rules or rules[name](kernel, site, *site.operands)
 
 
-def can_check_itself(kernel: Indexed, site: Site) -> bool:
-    """Whether the call is a CPU scatter or gather that reads every one of its indices."""
-    if kernel.name not in ("scatter", "gather") or _has_cuda_kernels(site):
+def can_check_itself(kernel: Kernel, site: Site) -> bool:
+    """Whether the call is to a kernel on one CPU that can raise a check's error."""
+    if kernel.name not in SELF_CHECKING or site.mesh is not None or not _has_cpu_kernels(site):
         return False
-    is_empty = any(0 in shape for shape in _shapes_at(site))
-    if is_empty or any(window.size == 0 for window in kernel.layout.windows.values()):
-        return False
-    return uses_kernel(kernel, site)
+    return all(0 not in result.shape for result in site.results) and uses_kernel(kernel, site)
 
 
 def must_repeat(kernel: Kernel, site: Site) -> bool:

@@ -1,4 +1,4 @@
-"""On one CPU device, scatters and gathers check their own indices. Every strategy must notice."""
+"""On one CPU device, most kernels check their own indices. Every strategy must notice."""
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,29 @@ def test_one_bad_index_anywhere_raises(count, bound, width, dtype, sorted_ids):
             bad[at] = value
             with pytest.raises(Exception, match=f"{name}: index {value} is out of range"):
                 call(bad).block_until_ready()
+
+
+@pytest.mark.parametrize("sorted_ids", [False, True])
+@pytest.mark.parametrize(("nodes", "width"), [(2000, 3), (2000, 40), (2, 40)])
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (lambda x, a, b: mo.gather_segment_sum(x, a, b, len(x)), ("source_ids", "segment_ids")),
+        (lambda x, a, b: mo.edge_dot(x, a, x, b), ("a_ids", "b_ids")),
+    ],
+    ids=["gather_segment_sum", "edge_dot"],
+)
+def test_one_bad_end_of_any_edge_raises(function, names, nodes, width, sorted_ids):
+    ends = np.random.default_rng(0).integers(nodes, size=(2, 30_000), dtype=np.int32)
+    ends[1] = np.sort(ends[1]) if sorted_ids else ends[1]
+    run, x = jax.jit(mo.options(implementation="ffi")(function)), jnp.ones((nodes, width))
+    assert run.lower(x, *ends).as_text().count("custom_call") == 1
+    run(x, *ends).block_until_ready()
+    for end, name in enumerate(names):
+        for at, value in [(0, -1), (10_000, nodes + 5), (-1, nodes)]:
+            bad = ends.copy()
+            bad[end, at] = value
+            assert f"index {value} in {name} is out of range" in error_of(run, x, *bad)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.vmap], ids=["alone", "mapped"])
