@@ -1,5 +1,6 @@
 handlers: dict[str, object]
 jaxlib_version: str
+least_streamed_bytes: int
 most_roundings: int
 slots: int
 

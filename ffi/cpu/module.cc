@@ -56,6 +56,7 @@ NB_MODULE(_cpu, module) {
   handlers["sort_ids"] = capsule<sort_ids>();
   module.attr("handlers") = handlers;
   module.attr("jaxlib_version") = MASKOPS_JAXLIB_VERSION;  // whose headers it is built with
+  module.attr("least_streamed_bytes") = kLeastStreamedBytes;
   module.attr("most_roundings") = kMostRoundings;
   module.attr("slots") = kSlots;
   module.def("take_error", take_error);

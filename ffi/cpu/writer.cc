@@ -8,9 +8,6 @@
 namespace maskops::cpu {
 namespace {
 
-// From this size on, the start of a result has left the caches before anything reads it.
-constexpr int64_t kLeastStreamedBytes = 20 << 20;
-
 std::atomic<int64_t> streamed = 0;
 
 // The system clears a new page at its first use, which leaves it in the caches.

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jax import lax
 
-from jax_maskops import _dtypes
+from jax_maskops import _cpu, _dtypes
 from jax_maskops._lowering.backends import BACKENDS, warn_of_plain_jax, why_no_cuda
 from jax_maskops._lowering.site import Operand, Site, Typed
 from jax_maskops._plain.long_sums import LONG_SUM
@@ -43,6 +43,7 @@ LARGE_READ = 1 << 18  # elements
 SLOWLY_READ_ROWS = range(8, 65)  # widths at which XLA stores rows in 2 to 4 times the kernel's time
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
 DIVIDED_ROWS, DIVIDED_X = range(2, 17), 1 << 14  # widths and sizes at which a mean is two sums
+SCALED_ROW = 16  # elements; beside fewer, looking up the scale of a mean takes long
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
 LEAST_RECEIVED = 24  # elements for each receiver, on average
 # XLA's select of short rows is a branch. Up to these widths, it loses even if that is predicted, or
@@ -189,8 +190,16 @@ def stores_reduced(scatter: Scatter, site: Site) -> bool:
 
 
 def tries_bare_sum(scatter: Scatter, site: Site) -> bool:
-    """Whether a plain mean tests its sums for overflow, which spares scaling the updates."""
-    return _reduces_many_on_cpu(scatter, site)
+    """Whether a plain mean tests its sums for overflow, which spares scaling the updates.
+
+    Not where XLA copies wide rows into a list anyway, since scaling them then costs no pass.
+    """
+    _token, x, _updates, *indices = site.operands
+    is_list = sum(size != 1 for size in scatter.layout.index_shape(_shapes(indices))) == 1
+    is_copied = site.partitioned and not is_list
+    return _reduces_many_on_cpu(scatter, site) and not (
+        is_copied and _row(scatter, x, indices) >= SCALED_ROW
+    )
 
 
 def _reduces_many_on_cpu(scatter: Scatter, site: Site) -> bool:
@@ -205,10 +214,12 @@ def divides_sums(scatter: Scatter, site: Site) -> bool:
     _token, x, _updates, *indices = site.operands
     if scatter.reduce != "mean" or scatter.implementation or not _has_cpu_kernels(site):
         return False
-    points = _points(scatter, x, indices)
-    is_large = x.size >= DIVIDED_X and not is_sparse(x.size, points)
-    is_narrow = is_large and points // _entries(scatter, indices) in DIVIDED_ROWS
-    return is_narrow and x.dtype.name in ("float32", "bfloat16")
+    is_large = x.size >= DIVIDED_X and not is_sparse(x.size, _points(scatter, x, indices))
+    return (
+        is_large
+        and _row(scatter, x, indices) in DIVIDED_ROWS
+        and x.dtype.name in ("float32", "bfloat16")
+    )
 
 
 def counts_ties_apart(scatter: Scatter, site: Site) -> bool:
@@ -400,7 +411,9 @@ def _gather_on_cpu(
         return True
     # XLA reads columns with the indices first, and transposes them again for each use.
     reads_columns = len(x.shape) - 1 in gather.layout.indexed_axes and points > entries
-    is_slow = reads_columns or points // entries in SLOWLY_READ_ROWS
+    row = _row(gather, x, indices)
+    is_streamed = row >= SLOWLY_READ_ROWS.stop and _is_streamed(site.results[0])
+    is_slow = reads_columns or row in SLOWLY_READ_ROWS or is_streamed
     is_large = points >= max(LARGE_READ, 0 if x.is_argument else x.size)
     return is_slow and is_large and site.uses.outlasts_one_pass()
 
@@ -466,14 +479,16 @@ def _has_tiny_problems(kernel: Selection | Count, x: Operand, mask: Operand, mos
 
 
 def _fill_on_cpu(fill: Fill, site: Site, x: Operand, mask: Operand, value: Operand) -> bool:
-    """A select fuses with its neighbours, so only outside a program, or to skip rows in place."""
+    """A select fuses with its neighbours, so only where it has none, or to skip rows in place."""
     if x.is_argument and x.overwritable:
         return _masked_row(x, mask) >= SKIPPED_ROW and x.size >= SKIPPED_ELEMENTS
     run = min(
         max(_inner_run(x.shape, own.compact_shape, like) for like in (x.shape, (1,) * len(x.shape)))
         for own in (x, mask, value)
     )
-    return fill.eager and x.is_argument and x.size > TINY_ELEMENTS and run >= FILLED_RUN
+    is_given = all(own.is_argument or math.prod(own.compact_shape) == 1 for own in (mask, value))
+    is_alone = fill.eager or (is_given and _is_streamed(x) and site.uses.is_only_returned())
+    return is_alone and x.is_argument and x.size > TINY_ELEMENTS and run >= FILLED_RUN
 
 
 _ON_CPU: dict[str, Callable[..., bool]] = {
@@ -495,6 +510,11 @@ def _is_one_scatter(scatter: Scatter, x: Operand) -> bool:
     return scatter.combines_x and not (widens or scatter.count_ties or scatter.reduce == "mean")
 
 
+def _is_streamed(result: Typed) -> bool:
+    """Whether a CPU kernel may write it past the caches, which XLA never does."""
+    return math.prod(result.shape) * result.dtype.itemsize >= _cpu.least_streamed_bytes
+
+
 def _shapes(arrays: Sequence[Typed]) -> list[Shape]:
     return [array.shape for array in arrays]
 
@@ -509,6 +529,10 @@ def _entries(kernel: Indexed, indices: Sequence[Operand]) -> int:
 
 def _points(kernel: Indexed, x: Operand, indices: Sequence[Operand]) -> int:
     return math.prod(kernel.layout.update_shape(x.shape, _shapes(indices)))
+
+
+def _row(kernel: Indexed, x: Operand, indices: Sequence[Operand]) -> int:
+    return _points(kernel, x, indices) // _entries(kernel, indices)
 
 
 def _messages(nodes: Operand, *others: Operand) -> int:

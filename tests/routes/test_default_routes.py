@@ -313,3 +313,19 @@ def test_a_mean_of_two_sums_is_the_same_as_one_kernel(first, include_self, dtype
     assert np.array_equal(np.signbit(found[0]), np.signbit(expected[0]))
     with pytest.raises(Exception, match="index 6000 is out of range"):
         mean(x, np.int32([*ids[1:], 6000]), data).block_until_ready()
+
+
+@pytest.mark.parametrize(("rows", "is_streamed"), [(20_479, False), (20_480, True)])
+def test_a_result_that_xla_would_store_is_left_to_a_kernel_that_streams_it(rows, is_streamed):
+    def routes(function, *dtypes):
+        shapes = (rows, 256), (rows, 256)[: 1 + (dtypes[1] is bool)]
+        return kernels(
+            jax.jit(function).lower(*map(jax.ShapeDtypeStruct, shapes, dtypes)).as_text()
+        )
+
+    def centred(x, ids):
+        return (read := mo.index_select(x, 0, ids, mode="drop")) - read.mean(1, keepdims=True)
+
+    assert routes(centred, np.float32, np.int32) == ["gather"] * is_streamed
+    assert routes(lambda x, m: mo.masked_fill(x, m, 0), np.float32, bool) == ["fill"] * is_streamed
+    assert routes(lambda x, m: mo.masked_fill(x, m, 0) + 1, np.float32, bool) == []

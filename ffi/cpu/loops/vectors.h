@@ -53,10 +53,12 @@ MASKOPS_INLINE void store_lanes(T* to, V lanes) {
 template <class T, class V>
 MASKOPS_INLINE void stream_lanes(T* to, V lanes) {
 #ifdef __AVX512F__
-  if constexpr (sizeof(V) == 64) return _mm512_stream_ps(reinterpret_cast<float*>(to), __m512(lanes));
+  if constexpr (sizeof(V) == 64)
+    return _mm512_stream_ps(reinterpret_cast<float*>(to), __m512(lanes));
 #endif
 #ifdef __AVX2__
-  if constexpr (sizeof(V) == 32) return _mm256_stream_ps(reinterpret_cast<float*>(to), __m256(lanes));
+  if constexpr (sizeof(V) == 32)
+    return _mm256_stream_ps(reinterpret_cast<float*>(to), __m256(lanes));
 #endif
   store_lanes(to, lanes);
 }
