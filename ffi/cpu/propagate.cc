@@ -168,7 +168,6 @@ class Worker {
       while (runs < most && own[runs + 1] - begin <= room) ++runs;
       int32_t* __restrict found = starts_;
       for (int64_t run = 0; run <= runs; ++run) found[run] = int32_t(own[run] - begin);
-      __builtin_prefetch(own + 2 * runs);
       return runs;
     });
   }

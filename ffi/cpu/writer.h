@@ -10,8 +10,7 @@ namespace maskops::cpu {
 // From this size on, the start of a result has left the caches before anything reads it.
 inline constexpr int64_t kLeastStreamedBytes = 20 << 20;
 
-// Whether streaming pays for memory that is about to be written whole. Ask before writing any of
-// it.
+// Whether streaming pays for memory that is to be written whole. Ask before any of it is.
 bool is_streamed(char* out, int64_t bytes);
 inline bool is_streamed(const Array& out) { return is_streamed(out.data, out.size * out.item); }
 

@@ -128,7 +128,7 @@ class Scatter:
             operands = jnp.maximum(counts + np.int32(include_self), np.int32(1))
             mean = self._mean(own if include_self else neutral, updates, operands, x.dtype)
             return where(counts != 0, mean.astype(x.dtype), x)
-        start = own if include_self else where(counts != 0, neutral, own)
+        start = own if counts is None else where(counts != 0, neutral, own)
         if self._may_lose_nan(reduce, dtype):
             return self._extremum_of_integers(reduce, start, updates)
         total = self._combine(reduce, start, updates)
