@@ -148,7 +148,8 @@ class OnEdges(SelfChecking):
         if is_ordering_of(edges.orderings[1], edges.ids[1].shape[-1], receivers):
             attributes["ordering"] = len(operands)
             operands.append(edges.orderings[1])
-        found = site.call(self.name, *operands, **attributes | dict(self.own_check))
+        attributes |= dict(self.own_check)
+        found = site.call(self.name, *operands, **attributes)
         return [own.reshape(like.shape) for own, like in zip(found, site.results, strict=True)]
 
     def _flat_shape(self, nodes: Shape, edges: Edges) -> Shape:
