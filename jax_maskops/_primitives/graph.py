@@ -74,16 +74,18 @@ class OnEdges(SelfChecking):
     head_rank: int
     best_at_senders: bool = False  # which of the ties' node arrays is the extremum
 
+    keeps_token = True
+
     def lower(self, ctx: Context, *values: ir.Value) -> Sequence[ir.Value]:
         kernel, token = self.with_pending_check(ctx, cpu_site(ctx, values), values)
         return SelfChecking.lower(kernel, ctx, token, *values[1:])
 
     def _bounds(self, site: Site, receivers: Typed) -> list[Bounds] | None:
-        """`checked_bounds` for one graph whose ids have no ordering."""
+        """`checked_bounds` for ids that have no ordering."""
         senders, edges = site.operands[1], Edges.of(site.operands)
-        if len(edges.ids[0].shape) > 1 or any(ordering.size for ordering in edges.orderings):
+        if any(ordering.size for ordering in edges.orderings):
             return None
-        return [(0, nodes.shape[0] - 1) for nodes in (senders, receivers)]
+        return [(0, _inner(nodes, edges.ids[0])[0] - 1) for nodes in (senders, receivers)]
 
     def batched(self, batch: Batch, token: Array, *others: Array) -> list[Array]:
         if batch.mapped == {"token"}:
@@ -250,7 +252,7 @@ class Propagate(OnEdges, name="propagate"):
         )
 
     def checked_bounds(self, site: Site) -> list[Bounds] | None:
-        return self._bounds(site, site.results[0])
+        return None if self.pooled else self._bounds(site, site.results[0])
 
     def batched(self, batch: Batch, token: Array, *others: Array) -> list[Array]:
         shifted = dataclasses.replace(self, pooled=tuple(axis + 1 for axis in self.pooled))

@@ -1,5 +1,7 @@
 """On one CPU device, most kernels check their own indices. Every strategy must notice."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,8 +66,10 @@ def test_one_bad_end_of_any_edge_raises(function, names, nodes, width, sorted_id
         lambda x, ids: mo.at(x)[ids].add(1),
         lambda x, ids: mo.at(x)[ids, 3].add(1),
         lambda x, ids: mo.at(x)[ids[:, None], jnp.arange(8)].add(1),
+        lambda x, ids: mo.gather_segment_sum(x, ids, ids, len(x)),
+        lambda x, ids: mo.edge_dot(x, ids, x, ids),
     ],
-    ids=["gather", "scatter", "beside an integer", "beside an arange"],
+    ids=["gather", "scatter", "beside an integer", "beside an arange", "messages", "edge_dot"],
 )
 def test_a_kernel_needs_no_separate_check(function, wrap):
     x, ids = jnp.zeros((2, 999, 8)), jnp.arange(2000).reshape(2, 1000) % 1000
@@ -73,7 +77,7 @@ def test_a_kernel_needs_no_separate_check(function, wrap):
     for way in (lambda f: f, mo.checked):
         text = way(lambda: run.lower(*arguments).as_text())()
         assert text.count("custom_call") == text.count("has_side_effect = true") == 1
-        assert "index 999 is out of range" in error_of(way(run), *arguments)
+        assert re.search("index 999 .*is out of range", error_of(way(run), *arguments))
 
 
 def test_a_read_that_xla_does_is_checked_though_the_gradients_kernel_is_not_needed():
