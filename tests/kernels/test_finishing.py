@@ -69,3 +69,17 @@ def test_an_integer_mean_is_the_floor_even_just_beside_a_whole_number(dtype):
     data[0] = low + 1, high - 1, low, high, high // 3
     means = mo.segment_mean(data, np.zeros(count, np.int32), 1, **FFI)
     assert means.tolist() == [[low, high - 1, low, high - 1, high // 3]]
+
+
+@pytest.mark.parametrize("share", [0, 0.95])  # of the updates that one cell gets
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_large_table_is_counted_whoever_owns_its_cells(width, share):
+    rng, count = np.random.default_rng(0), 200_000
+    ids = np.where(rng.random(count) < share, 77, rng.integers(count, size=count)).astype(np.int32)
+    data = rng.integers(-99, 99, (count, width)).astype(np.float32)
+    with reaching("tables", pieces=1):
+        found = np.asarray(mo.segment_mean(data, ids, count, **FFI))
+    totals = np.zeros(data.shape)
+    np.add.at(totals, ids, data)
+    counts = np.maximum(np.bincount(ids, minlength=count), 1)
+    np.testing.assert_allclose(found, totals / counts[:, None], 1e-6)
