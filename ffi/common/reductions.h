@@ -124,8 +124,7 @@ struct Extremum : Converting<T, T> {
   }
   static MASKOPS_INLINE T combine(T a, T b) {
     if constexpr (kIsHalf<T>) {
-      const uint16_t keeps = -uint16_t(rank(a) > rank(b));
-      return T(uint16_t(b) ^ ((uint16_t(a) ^ uint16_t(b)) & keeps));
+      return T(better_half(uint16_t(a), uint16_t(b)));
     } else {
       const T best = (kMax ? a > b : a < b) ? a : b;
       return is_nan(a) ? a : best;
@@ -133,14 +132,20 @@ struct Extremum : Converting<T, T> {
   }
 
  private:
-  static constexpr int16_t kNaNs = std::is_same_v<T, Half> ? 0x3ff : 0x7f;  // of each sign
-  static constexpr int16_t kFlip = kMax ? 0 : INT16_MIN;
+  static constexpr uint16_t kInfinity = std::is_same_v<T, Half> ? 0x7c00 : 0x7f80;
 
-  // From sign and magnitude to an integer in the same order.
-  static MASKOPS_INLINE int16_t mirrored(int16_t bits) { return bits ^ (bits >> 15 & 0x7fff); }
-  // Orders halves without converting them: larger is better. The lowest NaNs wrap round to the top.
-  static MASKOPS_INLINE int16_t rank(T value) {
-    return int16_t(mirrored(int16_t(value) ^ kFlip) - kNaNs);
+  // Without converting them. As integers, halves of one sign are in the order of their magnitudes,
+  // and NaNs come last.
+  static MASKOPS_INLINE uint16_t better_half(uint16_t a, uint16_t b) {
+    const uint16_t most_negative = a > b ? a : b, nearest_zero = a < b ? a : b;
+    const int16_t most_positive = int16_t(a) > int16_t(b) ? int16_t(a) : int16_t(b);
+    if constexpr (kMax) {
+      const uint16_t best = most_positive < 0 ? nearest_zero : most_positive;
+      return most_negative > (0x8000 | kInfinity) ? most_negative : best;
+    } else {
+      const uint16_t best = int16_t(most_negative) < 0 ? most_negative : nearest_zero;
+      return most_positive > kInfinity ? most_positive : best;
+    }
   }
 };
 

@@ -12,17 +12,19 @@ namespace maskops::cpu::MASKOPS_LEVEL {
 // but f32 and the halves. That spares most of its time to compile.
 constexpr bool kBorrows = kVectorBytes > 32;
 
-// Narrow rows of f16 would be converted one element at a time.
-inline void sum_half_entries(char* data, const Entries& block, const RowLayout& rows) {
-  const bool is_narrow = rows.width < kFullBlock<float> && rows.width != kHalves;
-  (is_narrow ? Widened<Half, Sum<float, float>>::entries
-             : combine_entries<Sum<Half, float>>)(data, block, rows);
+// Narrow rows would be converted an element at a time.
+template <class R>
+void widened_if_narrow(char* data, const Entries& block, const RowLayout& rows) {
+  const bool is_narrow = rows.width > 1 && rows.width < kFullBlock<float> && rows.width != kHalves;
+  (is_narrow ? Widened<typename R::Value, decltype(of_floats(R()))>::entries
+             : combine_entries<R>)(data, block, rows);
 }
 
 template <class R>
 Combine combine_of(Tag<R>, Combine borrowed) {
   Combine own = {combine_entries<R>, nullptr, borrowed.lines};
-  if constexpr (std::is_same_v<R, Sum<Half, float>>) own.entries = sum_half_entries;
+  if constexpr (kIsHalf<typename R::Value> && !kIsHalf<typename R::Acc>)
+    own.entries = widened_if_narrow<R>;
   if constexpr (!std::is_same_v<R, Assign<typename R::Value>>) own.runs = combine_runs<R>;
   if constexpr (!kBorrows && kIsTuned<R>) own.lines = combine_lines<R>;
   return own;

@@ -100,6 +100,11 @@ MASKOPS_INLINE void combine_elements(typename R::Acc* cells, const Entries entri
   }
 }
 
+// Halves that are summed in a wider type are not: widened.h converts many such rows at once.
+template <class R>
+inline constexpr bool kTakesNarrowRows =
+    kIsTuned<R> && kIsHalf<typename R::Value> == kIsHalf<typename R::Acc>;
+
 // A block of rows, each at its offset in `cells` and in `values`.
 template <class R>
 struct LocatedRows {
@@ -136,10 +141,12 @@ MASKOPS_INLINE void combine_rows(const LocatedRows<R> rows, TargetStep target_st
   for (int64_t i = 0; i < ahead && rows.fetches; ++i)
     prefetch_row<kL1>(rows.cells + rows.targets[i], row_bytes);
   // The narrowest rows cannot afford the branches between blocks.
-  if constexpr (kIsTuned<R>) {
+  if constexpr (kTakesNarrowRows<R>) {
     if (rows.width == 2) return each(Step<2>());
     if (rows.width == 3) return each(Step<3>());
     if (rows.width == 4) return each(Step<4>());
+  }
+  if constexpr (kIsTuned<R>) {
     if (rows.width == 8) return each(Step<8>());
     if (rows.width == 16) return each(Step<16>());
   }
@@ -156,7 +163,7 @@ void combine_tiny_rows(typename R::Acc* cells, const int32_t* indices,
         Step<kWidth>(), [acc = cells + int64_t{indices[i]} * kWidth, row = values + i * kWidth](
                             int64_t w, auto) { acc[w] = R::combine(acc[w], R::lift(row[w])); });
   };
-  constexpr int64_t kTogether = 4;  // rows that fill at most a cache line
+  constexpr int64_t kTogether = 4;  // rows of f32 that fill at most a cache line
   int64_t i = 0;
   for (; i + kTogether <= count; i += kTogether) {
     prefetch_line<kL1>(values + (i + kElementsAhead) * kWidth);
@@ -172,8 +179,8 @@ void combine_tiny_rows(typename R::Acc* cells, const int32_t* indices,
 
 // For dense rows that two blocks of kCount columns more than cover. Both are read before either is
 // written, so the columns that they share get the same result twice.
-template <class R, int kCount>
-MASKOPS_INLINE void combine_overlapping(const LocatedRows<R> rows) {
+template <class R, int kCount, class SourceStep>
+MASKOPS_INLINE void combine_overlapping(const LocatedRows<R> rows, SourceStep source_step) {
   const int64_t last = rows.width - kCount;
   for (int64_t i = 0; i < rows.count; ++i) {
     const auto* later = rows.cells + rows.targets[i + kRowsAhead];
@@ -192,12 +199,26 @@ MASKOPS_INLINE void combine_overlapping(const LocatedRows<R> rows) {
       store_lanes(acc, head), store_lanes(acc + last, tail);
     } else {
       typename R::Acc tail[kCount];
-      const auto combined = [=](int64_t w) { return R::combine(acc[w], R::lift(row[w])); };
+      const auto combined = [=](int64_t w) {
+        return R::combine(acc[w], R::lift(row[w * source_step]));
+      };
       for_block<kCount>(0, [&](int64_t w, auto) { tail[w] = combined(last + w); });
       for_block<kCount>(0, [&](int64_t w, auto) { acc[w] = combined(w); });
       for_block<kCount>(0, [&](int64_t w, auto) { acc[last + w] = tail[w]; });
     }
   }
+}
+
+template <class R, class SourceStep>
+MASKOPS_INLINE void combine_into_dense_rows(const LocatedRows<R> rows, SourceStep source_step,
+                                            bool has_runs) {
+  if constexpr (kTakesNarrowRows<R> && sizeof(typename R::Value) <= 4 && !kCountsTies<R>) {
+    // A row that was just written in overlapping blocks is slow to read again.
+    const int64_t width = has_runs ? 0 : rows.width;
+    if (width > 4 && width < 8) return combine_overlapping<R, 4>(rows, source_step);
+    if (width > 8 && width < 16) return combine_overlapping<R, 8>(rows, source_step);
+  }
+  combine_rows(rows, Step<1>(), source_step);
 }
 
 template <class R>
@@ -215,9 +236,7 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
     return combine_reversed(combine_entries<R>, sizeof(T), data, block, layout);
   }
 
-  constexpr bool kHasWords =
-      kIsTuned<R> && sizeof(T) == 4 && (sizeof(Acc) == 4 || std::is_same_v<Acc, double>);
-  if constexpr (kHasWords) {
+  if constexpr (kTakesNarrowRows<R> && (sizeof(Acc) == sizeof(T) || std::is_same_v<Acc, double>)) {
     const RawIndices raw = entries.raw;
     if (rows.width <= 4 && !entries.targets && !entries.sources && rows.target_step == 1 &&
         rows.source_step == 1 && entries.source_step == rows.width &&
@@ -236,20 +255,12 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
   const bool fetches = rows.far_targets || entries.sources;
   const LocatedRows<R> located = {cells,         values,     targets, sources,
                                   entries.count, rows.width, fetches, rows.long_source};
-  if (rows.target_step == 1 && rows.source_step == 1) {
-    if constexpr (kIsTuned<R> && sizeof(T) <= 4 && !kCountsTies<R> &&
-                  !std::is_same_v<R, Sum<Half, float>>) {
-      // A row that was just written in overlapping blocks is slow to read again.
-      const int64_t width = rows.has_runs ? 0 : rows.width;
-      if (width > 4 && width < 8) return combine_overlapping<R, 4>(located);
-      if (width > 8 && width < 16) return combine_overlapping<R, 8>(located);
-    }
-    return combine_rows(located, Step<1>(), Step<1>());
-  }
+  if (rows.target_step == 1 && rows.source_step == 1)
+    return combine_into_dense_rows(located, Step<1>(), rows.has_runs);
   // Only overwrites are common enough, broadcast or strided, for code of their own.
   if constexpr (std::is_same_v<R, Assign<T>>) {
     if (rows.target_step == 1 && rows.source_step == 0)
-      return combine_rows(located, Step<1>(), Step<0>());
+      return combine_into_dense_rows(located, Step<0>(), false);
     if (rows.source_step == 1) return combine_rows(located, rows.target_step, Step<1>());
   }
   for (int64_t i = 0; i < entries.count; ++i) {
