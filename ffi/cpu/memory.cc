@@ -3,8 +3,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cpu/writer.h"
-
 namespace maskops::cpu {
 
 void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
@@ -51,20 +49,6 @@ void Reader::copy(char* out, int64_t position, int64_t count) const {
       memcpy(out + done, out, n);
     }
   }
-}
-
-void copy_range(const Reader& from, const Array& out, int64_t begin, int64_t end, Pool pool) {
-  const bool streams =
-      !from.from(0).repeats && is_streamed(out.at(begin), (end - begin) * out.item);
-  pool.for_ranges(end - begin, 2 * out.item, [&](int64_t first, int64_t last) {
-    Writer(out, streams).copy(from, out.at(begin + first), begin + first, last - first);
-  });
-}
-
-void copy_all(const Reader& from, const Array& out, Pool pool) {
-  if (from.from(0).data == out.data) return;
-  advise_huge_pages(out);
-  copy_range(from, out, 0, out.size, pool);
 }
 
 }  // namespace maskops::cpu

@@ -1,9 +1,9 @@
 // The gradient of a product without division, so zeros, infinities and underflow do no harm: the
 // product of a cell's earlier updates, times that of its later ones.
 #include "cpu/kernels.h"
-#include "cpu/memory.h"
 #include "cpu/tiles.h"
 #include "cpu/walk.h"
+#include "cpu/writer.h"
 
 namespace maskops::cpu {
 

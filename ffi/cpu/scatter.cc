@@ -9,6 +9,7 @@
 #include "cpu/kernels.h"
 #include "cpu/strategies.h"
 #include "cpu/tile_cells.h"
+#include "cpu/writer.h"
 
 namespace maskops::cpu {
 namespace {

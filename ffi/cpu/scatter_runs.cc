@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "cpu/prefetch.h"
+#include "cpu/writer.h"
 
 namespace maskops::cpu {
 namespace {

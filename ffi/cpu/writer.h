@@ -59,4 +59,13 @@ class Writer {
   bool streams_;
 };
 
+void copy_range(const Reader& from, const Array& out, int64_t begin, int64_t end, Pool pool);
+void copy_all(const Reader& from, const Array& out, Pool pool);
+
+// Sets every element to the first bytes of `value`.
+template <class T>
+void fill_all(const Array& out, T value, Pool pool) {
+  copy_all(Reader({.data = reinterpret_cast<char*>(&value), .item = out.item}, 0, true), out, pool);
+}
+
 }  // namespace maskops::cpu
