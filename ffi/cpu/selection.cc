@@ -55,17 +55,27 @@ class MaskRuns {
   void stage(int64_t begin, int64_t end, Mixed mixed) const {
     constexpr int64_t kStaged = 4096;
     uint8_t staged[kStaged + kGroup];
-    const bool repeats = cells_.inner_stride(kMask) == 0;
     for (; begin < end; begin += kStaged) {
       const int64_t n = std::min(kStaged, end - begin);
-      cells_.for_each_run(begin, begin + n, [&](int64_t cell, int64_t length, auto offset_of) {
-        uint8_t* to = staged + (cell - begin);
-        const uint8_t* from = mask_ + offset_of(kMask);
-        if (!repeats) return void(memcpy(to, from, length));
-        // Whole stores, whose surplus the next run overwrites.
-        for (int64_t i = 0; i < length; i += 16) memset(to + i, *from, 16);
+      cells_.for_each_block(begin, begin + n, n, [&](int64_t cell, int64_t rows, int64_t length) {
+        spell_out(staged + (cell - begin), mask_ + cells_.offset(cell, kMask), rows, length);
       });
       mixed(begin, n, staged);
+    }
+  }
+
+  // Writes the mask of some rows. It may write up to 15 bytes more.
+  void spell_out(uint8_t* to, const uint8_t* from, int64_t rows, int64_t length) const {
+    const int64_t row_step = cells_.inner_stride(kMask, 1), all = rows * length;
+    if (cells_.inner_stride(kMask) == 0) {
+      for (int64_t at = 0; at < all; at += length, from += row_step) {
+        for (int64_t i = 0; i < length; i += 16) memset(to + at + i, *from, 16);
+      }
+    } else {
+      // Axes that run on evenly are merged, so these rows share their mask.
+      memcpy(to, from, length);
+      for (int64_t done = length; done < all; done *= 2)
+        memcpy(to + done, to, std::min(done, all - done));
     }
   }
 
