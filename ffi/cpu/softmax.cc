@@ -1,5 +1,6 @@
 // Softmax over segments and its gradient: scatters and gathers whose element-wise steps happen in
 // cache, with the result as the only array of the data's size.
+#include "cpu/check.h"
 #include "cpu/gather.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
@@ -102,10 +103,7 @@ bool try_unshifted(const SoftmaxProblem& p, const Table& table) {
   return !table.has_nan();
 }
 
-}  // namespace
-
-void softmax(const Call& call, Pool pool) {
-  const SoftmaxProblem p(call, 1);
+void run_softmax(const SoftmaxProblem& p, Pool pool) {
   const Table table(p, pool);
   advise_huge_pages(p.out);
   if (!try_unshifted(p, table)) {
@@ -118,6 +116,13 @@ void softmax(const Call& call, Pool pool) {
   table.spread(p, loops().softmax.normalize_rows, [&](int64_t at, const float* totals, int64_t n) {
     loops().softmax.normalize(floats(p.out, at), totals, n);
   });
+}
+
+}  // namespace
+
+void softmax(const Call& call, Pool pool) {
+  SoftmaxProblem p(call, 1);
+  with_own_check(call, p.indexed, pool, [&] { run_softmax(p, pool); });
 }
 
 void softmax_gradient(const Call& call, Pool pool) {

@@ -34,11 +34,14 @@ class Uses:
     def __init__(self, ctx: Any):
         self._ctx = ctx
 
-    def is_first_operand_of(self, primitives: frozenset[str]) -> bool:
-        if not (found := self._result()):
-            return False
-        readers = (own for own in self._readers(*found) if own.invars[0] is found[1])
-        return any(own.primitive.name in primitives for own in readers)
+    def equation(self) -> Any:
+        """That whose rule runs, or None."""
+        return next((own for _, own in being_lowered(self._ctx.module_context.module)), None)
+
+    def as_first_operand(self) -> list[Any]:
+        """The equations that take it so, in order."""
+        found = self._result()
+        return [own for own in self._readers(*found) if own.invars[0] is found[1]] if found else []
 
     def is_only_returned(self) -> bool:
         """By the whole program."""

@@ -36,11 +36,10 @@ from jax_maskops._primitives.kernel import (
     one_token,
 )
 from jax_maskops._primitives.pending import PendingCheck
+from jax_maskops._primitives.self_checking import SelfChecking
 from jax_maskops._primitives.statuses import Range
 
 UNCHECKED: Any = np.True_  # the token where no check is needed
-
-_SELF_CHECKING = frozenset(f"maskops_{name}" for name in routing.SELF_CHECKING)
 
 _UNDER_VMAP = (
     ". Under vmap, finished lanes of a loop and both branches of a cond still run; "
@@ -152,9 +151,9 @@ class Check(Kernel, name="check"):
             return placed.lower(ctx, *values)
         site = cpu_site(ctx, values)
         pending = PendingCheck(placed, ctx, values, site)
-        if site and site.mesh is None and site.uses.is_first_operand_of(_SELF_CHECKING):
-            return [pending.defer()]
-        return [pending.emit()]
+        takers = site.uses.as_first_operand() if site and site.mesh is None else []
+        kernels = [own for own in takers if isinstance(own.params.get("kernel"), SelfChecking)]
+        return [pending.defer(kernels[-1]) if kernels else pending.emit()]
 
     def emit(self, ctx: Context, values: Sequence[ir.Value]) -> ir.Value:
         """Lowers a placed check, in a form that a loop around it can take out if that pays."""

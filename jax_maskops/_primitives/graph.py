@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.mlir import ir
 
 from jax_maskops import _dtypes
 from jax_maskops._lowering.bounds import Bounds
@@ -29,11 +28,9 @@ from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import (
     Batch,
     ByName,
-    Context,
     Result,
     broadcast,
     constant,
-    cpu_site,
     one_token,
 )
 from jax_maskops._primitives.ordering import ORDERING, is_ordering_of, no_ordering
@@ -76,14 +73,10 @@ class OnEdges(SelfChecking):
 
     keeps_token = True
 
-    def lower(self, ctx: Context, *values: ir.Value) -> Sequence[ir.Value]:
-        kernel, token = self.with_pending_check(ctx, cpu_site(ctx, values), values)
-        return SelfChecking.lower(kernel, ctx, token, *values[1:])
-
     def _bounds(self, site: Site, receivers: Typed) -> list[Bounds] | None:
-        """`checked_bounds` for ids that have no ordering."""
-        senders, edges = site.operands[1], Edges.of(site.operands)
-        if any(ordering.size for ordering in edges.orderings):
+        """`checked_bounds` for edges that have no ties and no ordering."""
+        senders, edges = site.operands[1], Edges.of(site.operands[3:])
+        if edges.ties or any(ordering.size for ordering in edges.orderings):
             return None
         return [(0, _inner(nodes, edges.ids[0])[0] - 1) for nodes in (senders, receivers)]
 

@@ -16,7 +16,7 @@ from jax_maskops._lowering import sharding
 from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.edits import store_repeated_rows
 from jax_maskops._lowering.module import per_module
-from jax_maskops._lowering.origins import counted_axis, is_constant
+from jax_maskops._lowering.origins import counted_axis
 from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Site, Typed
@@ -33,7 +33,6 @@ from jax_maskops._primitives.kernel import (
     Batch,
     ByName,
     Context,
-    Kernel,
     Result,
     broadcast,
     constant,
@@ -62,12 +61,15 @@ class Indexed(SelfChecking):
             kernel, gone = simpler
             ctx = ctx.replace(avals_in=[*ctx.avals_in[:gone], *ctx.avals_in[gone + 1 :]])
             return kernel.lower(ctx, *values[:gone], *values[gone + 1 :])
-        site, others = cpu_site(ctx, values), list(values[1:])
-        kernel, token = self.with_pending_check(ctx, site, values)
-        first = len(others) - len(self.layout.indexed_axes)
-        if site and routing.stores_indices(self, site, has_check=not is_constant(token)):
-            others[first:] = map(per_module(ctx, KnownRanges).stored, others[first:])
-        return Kernel.lower(kernel, ctx, token, *others)
+        return super().lower(ctx, *values)
+
+    def prepared(
+        self, ctx: Context, cpu: Site, values: Sequence[ir.Value], has_check: bool
+    ) -> Sequence[ir.Value]:
+        if not routing.stores_indices(self, cpu, has_check):
+            return values
+        first = len(values) - len(self.layout.indexed_axes)
+        return [*values[:first], *map(per_module(ctx, KnownRanges).stored, values[first:])]
 
     def _with_one_more_window(
         self, ctx: Context, values: Sequence[ir.Value]
@@ -90,11 +92,11 @@ class Indexed(SelfChecking):
                 return dataclasses.replace(self, layout=layout), first + at
         return None
 
-    def checked_bounds(self, site: Site) -> list[Bounds] | None:
+    def _bounds(self, site: Site, x_shape: Shape) -> list[Bounds] | None:
+        """`checked_bounds` for a kernel that walks over all its indices."""
         is_empty = any(window.size == 0 for window in self.layout.windows.values())
         if is_empty or any(operand.size == 0 for operand in site.operands):
             return None
-        x_shape = dict(self.named(site.operands))["x"].shape
         return [index_bounds(x_shape[axis], self.layout.wrap) for axis in self.layout.indexed_axes]
 
     def gather(self) -> "Gather":
@@ -172,6 +174,9 @@ class Gather(Indexed, name="gather"):
             return axes._replace(retained=axes.coupled.difference(self._like_updates))
         return axes
 
+    def checked_bounds(self, site: Site) -> list[Bounds] | None:
+        return self._bounds(site, site.operands[1].shape)
+
     def native(self, site: Site, token: Array, x: Array, *indices: Array) -> list[Array]:
         return self._call(site, "gather", x.shape, [token, site.compact(x)], indices)
 
@@ -228,6 +233,9 @@ class Scatter(Indexed, name="scatter"):
         if self.reduce == "sum" and self.include_self and x.dtype != np.bool_:
             return axes._replace(summed=frozenset(self.layout.scattered_axes))
         return self._reducing(axes)
+
+    def checked_bounds(self, site: Site) -> list[Bounds] | None:
+        return self._bounds(site, site.operands[1].shape)
 
     def native(
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array

@@ -18,6 +18,7 @@ from jax_maskops._lowering.site import Site, Typed
 from jax_maskops._primitives import routing
 from jax_maskops._primitives.indexed import Gather, Indexed, Scatter
 from jax_maskops._primitives.kernel import Batch, ByName, Context, Kernel, Result
+from jax_maskops._primitives.self_checking import SelfChecking
 
 ORDERING = ("ordering",)  # the label of its axis
 
@@ -105,7 +106,10 @@ class OrderedScatter(Ordered, Scatter, name="ordered_scatter"):
     """Any reduction but an overwrite."""
 
     def lower(self, ctx: Context, *values: ir.Value) -> Sequence[ir.Value]:
-        return Kernel.lower(self, ctx, *values)
+        return SelfChecking.lower(self, ctx, *values)
+
+    def checked_bounds(self, site: Site) -> None:
+        """It may read no id."""
 
     def native(
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array

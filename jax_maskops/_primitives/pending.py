@@ -1,7 +1,8 @@
 """A range check that has been reached while lowering, but not yet emitted.
 
-Most CPU kernels notice a bad index anyway, so one can save the check's pass over the
-indices. Only its own lowering knows whether it is a kernel, so the check waits for that.
+Most CPU kernels notice a bad index anyway, so one can save the check's pass over the indices. Only
+its own lowering knows whether a primitive is a kernel, so the check waits for all that take its
+token. That includes a gradient's, and those that they are composed of.
 """
 
 import dataclasses
@@ -13,10 +14,11 @@ from jax.extend.mlir import ir
 from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.edits import true_token
 from jax_maskops._lowering.module import per_module
-from jax_maskops._lowering.origins import is_argument, unrepeated
+from jax_maskops._lowering.origins import is_argument, is_constant, unrepeated
 from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval
 from jax_maskops._lowering.site import Site
+from jax_maskops._lowering.uses import Uses
 from jax_maskops._primitives import routing
 from jax_maskops._primitives.statuses import Range
 
@@ -27,17 +29,27 @@ class PendingCheck:
         self._bounds = [(limits.low, limits.high) for limits in check.ranges]
         self._known = per_module(ctx, KnownRanges)
 
-    def defer(self) -> ir.Value:
-        """A token. The first kernel that takes it must call `emit` or `leave_to_kernel`."""
+    def defer(self, last_kernel: Any) -> ir.Value:
+        """A token. `last_kernel` is the last equation that takes it."""
         token = true_token()
-        self._known.deferred[ir.InsertionPoint.current.block, token] = self
+        self._key, self._last_kernel = (ir.InsertionPoint.current.block, token), last_kernel
+        self._known.deferred[self._key] = self
         return token
 
     @staticmethod
-    def take(ctx: Any, token: ir.Value) -> "PendingCheck | None":
-        """The check that waits for this token's kernel. One in a branch might not be reached."""
-        deferred = per_module(ctx, KnownRanges).deferred
-        return deferred.pop((ir.InsertionPoint.current.block, token), None)
+    def waiting_for(ctx: Any, token: ir.Value) -> "PendingCheck | None":
+        """Only one in the current block, since a branch might not be reached."""
+        return per_module(ctx, KnownRanges).deferred.get((ir.InsertionPoint.current.block, token))
+
+    def takes_a_pass(self) -> bool:
+        """Whether it may yet read its values, or an earlier check has that is no kernel's own."""
+        needed, token = self._needed()
+        return bool(needed) or (token is not None and not is_constant(token))
+
+    def emit_after_last_kernel(self) -> None:
+        if Uses(self._ctx).equation() is self._last_kernel:
+            del self._known.deferred[self._key]
+            self.emit()
 
     def emit(self) -> ir.Value:
         """Leaves out the values that cannot be out of range, or that this block has checked."""
@@ -52,23 +64,21 @@ class PendingCheck:
 
     def leave_to_kernel(
         self, site: Site, indices: Sequence[ir.Value], bounds: Sequence[Bounds]
-    ) -> dict[str, Any] | None:
-        """The attributes with which the kernel's call does the check.
+    ) -> dict[str, Any]:
+        """The attributes with which the kernel's call checks the values that are its indices.
 
-        None unless it is still needed, and fails exactly if one of the indices is out of bounds.
+        There are none if that is not needed, or if another of its indices may be out of bounds.
         """
-        needed, _ = self._needed()
         given = list(zip(map(unrepeated, self._values), self._bounds, strict=True))
         read = list(zip(map(unrepeated, indices), bounds, strict=True))
-        if not needed or any(given[at] not in read for at in needed):
-            return None
-        if not all(own in given or self._known.is_always_within(*own) for own in read):
-            return None
+        taken = [at for at in self._needed()[0] if given[at] in read]
+        if not taken or not all(own in given or self._known.is_always_within(*own) for own in read):
+            return {}
         explained = self._check.explained(site)
         ranges = [
             explained[given.index(own)] if own in given else Range(*own[1], "") for own in read
         ]
-        self._note(needed, site.operands[0].value)
+        self._note(taken, site.operands[0].value)
         return self._check.attributes(site, ranges)
 
     def _as_read(self, position: int) -> tuple[Aval, ir.Value]:

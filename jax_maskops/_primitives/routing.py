@@ -60,8 +60,6 @@ SPLIT_UPDATES_PER_ELEMENT = 4  # splitting a long sum copies x, which is then sm
 SPLIT_ROW = 4  # elements; for shorter rows, splitting moves as many bytes as the sum
 MOST_SPLIT = 1 << 26  # terms; with more, adding up the spare targets is itself a long sum
 
-SELF_CHECKING = ("scatter", "gather", "propagate", "edge_dot")  # as in ffi/cpu/check.h
-
 _DETERMINISM_FLAG = re.compile(
     r"--xla_gpu_(deterministic_ops|exclude_nondeterministic_ops)(=(true|1))?(\s|$)", re.IGNORECASE
 )
@@ -95,8 +93,8 @@ def uses_kernel(kernel: Kernel, site: Site) -> bool:
 
 
 def can_check_itself(kernel: Kernel, site: Site) -> bool:
-    """Whether the call is to a kernel on one CPU that can raise a check's error."""
-    if kernel.name not in SELF_CHECKING or site.mesh is not None or not _has_cpu_kernels(site):
+    """Whether the call is to a kernel on one CPU, where it may raise a check's error."""
+    if site.mesh is not None or not _has_cpu_kernels(site):
         return False
     return all(0 not in result.shape for result in site.results) and uses_kernel(kernel, site)
 

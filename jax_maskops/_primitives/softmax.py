@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.sharding import Aval, Axes
 from jax_maskops._lowering.site import Site
 from jax_maskops._primitives.indexed import AmongUpdates
@@ -71,6 +72,10 @@ class LogSumExp(OverSegments, name="logsumexp"):
 @dataclasses.dataclass(frozen=True)
 class Softmax(OverSegments, name="softmax"):
     """Each row's weight in its segment. Its derivative is in _gradients."""
+
+    def checked_bounds(self, site: Site) -> list[Bounds] | None:
+        data = site.operands[1]
+        return self._bounds(site, self.x_shape(data)) if data.dtype == np.float32 else None
 
     def plain(self, site: Site, token: Array, data: Array, ids: Array) -> list[Array]:
         terms, _, total = self._exponentials(token, data, ids)

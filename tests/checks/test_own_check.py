@@ -87,3 +87,39 @@ def test_a_read_that_xla_does_is_checked_though_the_gradients_kernel_is_not_need
         return rows, jnp.where(False, pull_back(rows)[0], x)
 
     assert "index 999 is out of range" in error_of(read, jnp.zeros((999, 8)), jnp.arange(1000))
+
+
+def _gradient(function):
+    return jax.grad(lambda x, *ids: jnp.sum(function(x, *ids) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (_gradient(lambda x, a, b: mo.index_select(x * 2, 0, a)), "index_select"),
+        (lambda x, a, b: mo.segment_softmax(x, a, 999), "segment_softmax"),
+        (lambda x, a, b: mo.segment_softmax(x.astype(np.float64), a, 999), "segment_softmax"),
+        (lambda x, a, b: mo.segment_logsumexp(x, a, 999), "segment_logsumexp"),
+        (_gradient(lambda x, a, b: mo.gather_segment_sum(x[:999], a, b, 50_000)), "gather_seg"),
+    ],
+    ids=["a gradient's", "softmax", "a composed softmax", "logsumexp", "two for sparse messages"],
+)
+@jax.enable_x64(True)
+def test_later_and_inner_kernels_take_over_a_check(function, name):
+    x, ids = jnp.zeros((2000, 20), np.float32), np.arange(2000, dtype=np.int32) % 999
+    run = jax.jit(function)
+    assert "maskops_check" not in run.lower(x, ids, ids).as_text()
+    run(x, ids, ids).block_until_ready()
+    for at, value in [(0, -1), (700, 2000), (-1, 2005)]:
+        bad = ids.copy()
+        bad[at] = value
+        assert re.search(f"{name}.*: index {value} .*out of range", error_of(run, x, bad, ids))
+
+
+def test_the_values_that_no_kernel_reads_keep_their_check():
+    run = jax.jit(lambda x, a, b: mo.gather_segment_sum(x, a, b, 50_000))
+    x, ids = jnp.zeros((999, 8), jnp.bfloat16), np.arange(2000, dtype=np.int32) % 999
+    assert "maskops_scatter" in (text := run.lower(x, ids, ids).as_text())
+    assert "maskops_check" in text
+    assert "index 999 in source_ids" in error_of(run, x, ids + 1, ids)
+    assert "index -1 in segment_ids" in error_of(run, x, ids, ids - 1)
