@@ -30,9 +30,9 @@ bool is_streamed(char* out, int64_t bytes) {
 int64_t streamed_results() { return streamed; }
 
 void copy_range(const Reader& from, const Array& out, int64_t begin, int64_t end, Pool pool) {
-  const bool streams =
-      !from.from(0).repeats && is_streamed(out.at(begin), (end - begin) * out.item);
-  pool.for_ranges(end - begin, 2 * out.item, [&](int64_t first, int64_t last) {
+  const bool repeats = from.from(0).repeats;
+  const bool streams = !repeats && is_streamed(out.at(begin), (end - begin) * out.item);
+  pool.for_ranges(end - begin, (repeats ? 1 : 2) * out.item, [&](int64_t first, int64_t last) {
     Writer(out, streams).copy(from, out.at(begin + first), begin + first, last - first);
   });
 }
