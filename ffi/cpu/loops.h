@@ -126,7 +126,7 @@ struct Finish {
   uint32_t* ties;  // laid out like out
   const char* acc;
   const int64_t* counts;   // per cell; null if out and acc are dense and every cell may be combined
-  const int64_t* offsets;  // per cell, in place of cell * cell_step; or null
+  const int64_t* offsets;  // or null; in place of cell * cell_step, for counts above 0
   int64_t cells, width, cell_step, column_step;
   bool include_self;
 };

@@ -142,6 +142,16 @@ void finish(const Finish& request) {
   const Finish f = request;
   auto* out = reinterpret_cast<typename R::Value*>(f.out);
   const auto* acc = reinterpret_cast<const typename R::Acc*>(f.acc);
+  if constexpr (kIsTuned<R> && std::is_same_v<typename R::Acc, typename R::Value>) {
+    if (f.offsets && f.width == 1) {  // too little arithmetic to gather them for
+      for (int64_t i = 0; i < f.cells; ++i) {
+        auto& cell = out[f.offsets[i]];
+        const auto total = f.include_self ? R::combine(cell, acc[i]) : acc[i];
+        cell = R::lower(total, f.counts[i] + f.include_self);
+      }
+      return;
+    }
+  }
   if (f.counts && (f.width < kLeastFinishedRow || f.column_step != 1))
     return finish_together(f, sizeof(*out), sizeof(*acc), finish_elements<R>);
   const int64_t cells = f.counts ? f.cells : 1, width = f.counts ? f.width : f.cells * f.width;
