@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -65,6 +65,11 @@ class Operand:
         repeated = origins.repeated_axes(self.value)
         return tuple(min(size, 1) if at in repeated else size for at, size in enumerate(self.shape))
 
+    def compact_along(self, axes: Collection[int]) -> Shape:
+        """The shape with 1 along those of `axes` that are broadcast."""
+        sizes = enumerate(zip(self.compact_shape, self.shape, strict=True))
+        return tuple(cut if axis in axes else whole for axis, (cut, whole) in sizes)
+
 
 @dataclasses.dataclass(frozen=True)
 class Site:
@@ -112,8 +117,7 @@ class Site:
 
     def compact_along(self, array: Array, axes: Sequence[int]) -> Array:
         """An operand cut along those of `axes` that are broadcast."""
-        sizes = zip(self.operand(array).compact_shape, array.shape, strict=True)
-        shape = tuple(cut if axis in axes else whole for axis, (cut, whole) in enumerate(sizes))
+        shape = self.operand(array).compact_along(axes)
         return array if shape == array.shape else lax.slice(array, (0,) * array.ndim, shape)
 
     def call(

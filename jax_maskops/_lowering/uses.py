@@ -5,8 +5,11 @@ Every answer is only an optimisation: where the program is unknown, it is no.
 
 import collections
 import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
+from jax_maskops import _dtypes
 from jax_maskops._lowering.module import per_module
 from jax_maskops._lowering.place import being_lowered
 
@@ -50,18 +53,29 @@ class Uses:
 
     def outlasts_one_pass(self) -> bool:
         """Whether it goes into a larger array, or by several ways into a smaller one."""
+        is_shared = (found := self._result()) and len(self._readers(*found)) > 1
+        return any(
+            _size(made) > _size(variable) or (is_shared and _size(made) < _size(variable))
+            for variable, reader in self._followed()
+            for made in reader.outvars
+        )
+
+    def is_reduced_or_contracted(self) -> bool:
+        """Whether it is reduced along an axis, or is itself a factor of a matrix product."""
+        found = self._result()
+        is_factor = found is not None and any(map(_contracts, self._readers(*found)))
+        return is_factor or any(_reduces(reader) for _, reader in self._followed())
+
+    def _followed(self) -> Iterator[tuple[Any, Any]]:
+        """It and the arrays of its size that are computed from it, each with each reader."""
         if not (found := self._result()):
-            return False
+            return
         jaxpr, result = found
-        followed, is_shared = [result], len(self._readers(jaxpr, result)) > 1
+        followed = [result]
         for variable in itertools.islice(followed, _MOST_FOLLOWED):
-            for made in (a for own in self._readers(jaxpr, variable) for a in own.outvars):
-                size = getattr(made.aval, "size", 0)
-                if size == result.aval.size:
-                    followed.append(made)
-                elif is_shared or size > result.aval.size:
-                    return True
-        return False
+            for reader in self._readers(jaxpr, variable):
+                yield variable, reader
+                followed += [made for made in reader.outvars if _size(made) == _size(result)]
 
     def _result(self) -> tuple[Any, Any] | None:
         """Its jaxpr, and its variable."""
@@ -70,3 +84,31 @@ class Uses:
 
     def _readers(self, jaxpr: Any, variable: Any) -> list[Any]:
         return per_module(self._ctx, _Readers).of(jaxpr, variable)
+
+
+def _size(variable: Any) -> int:
+    return getattr(variable.aval, "size", 0)
+
+
+def _float_shapes(equation: Any) -> list[tuple[int, ...]]:
+    """Of its operands and then its results, if all are floating."""
+    avals = [variable.aval for variable in (*equation.invars, *equation.outvars)]
+    are_floats = all(hasattr(aval, "dtype") and _dtypes.kind(aval.dtype) == "f" for aval in avals)
+    return [aval.shape for aval in avals] if are_floats else []
+
+
+def _reduces(equation: Any) -> bool:
+    """Whether it makes a smaller array with fewer axes of one, as a slice never does."""
+    match _float_shapes(equation):
+        case [operand, result]:
+            return len(result) < len(operand) and math.prod(result) < math.prod(operand)
+    return False
+
+
+def _contracts(equation: Any) -> bool:
+    """Whether it makes one array of two that do not broadcast together."""
+    match _float_shapes(equation):
+        case [first, second, _]:
+            pairs = zip(reversed(first), reversed(second), strict=False)
+            return any(one != other and 1 not in (one, other) for one, other in pairs)
+    return False

@@ -9,6 +9,7 @@ and so keep their sharding, until a kernel is called.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -445,7 +446,12 @@ class EdgeDot(OnEdges, name="edge_dot"):
         ends = list(zip((senders, receivers), edges.ids, strict=True))
         left, right = (self._gather(token, *end) for end in ends)
         products = self._where_tied(token, left * right, edges)
-        dots = jnp.sum(products, range(edges.ids[0].ndim + self.head_rank, products.ndim))
+        first = edges.ids[0].ndim + self.head_rank
+        if routing.unrolls_dot(site, products.shape[first:]):
+            terms = products.reshape(*products.shape[:first], math.prod(products.shape[first:]))
+            dots = functools.reduce(lax.add, jnp.unstack(terms, axis=-1))
+        else:
+            dots = jnp.sum(products, range(first, products.ndim))
         if not self.checked:
             kept = jnp.logical_and(*(_names_node(ids, nodes) for nodes, ids in ends))
             dots = jnp.where(_padded(kept, dots), dots, np.zeros((), dots.dtype))

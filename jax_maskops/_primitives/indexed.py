@@ -138,6 +138,11 @@ class Indexed(SelfChecking):
         """For a kernel that needs all the updates of a target on one device."""
         return axes._replace(coupled=axes.coupled.union(self.layout.scattered_axes))
 
+    def _by_rows(self, site: Site, indices: Sequence[Array]) -> Sequence[Array]:
+        """For plain code on one device: an index that is broadcast along rows names whole rows."""
+        axes = self.layout.window_axes if site.mesh is None else ()
+        return [site.compact_along(index, axes) for index in indices]
+
     def _batched(self, x_axis: int | None = 0) -> Self:
         return dataclasses.replace(self, layout=self.layout.batched(x_axis))
 
@@ -181,7 +186,7 @@ class Gather(Indexed, name="gather"):
         return self._call(site, "gather", x.shape, [token, site.compact(x)], indices)
 
     def plain(self, site: Site, token: Array, x: Array, *indices: Array) -> list[Array]:
-        return [plain_gather(self.layout, x, indices, self.checked)]
+        return [plain_gather(self.layout, x, self._by_rows(site, indices), self.checked)]
 
     def batched(self, batch: Batch, token: Array, x: Array, *indices: Array) -> list[Array]:
         shared = "x" not in batch.mapped and "indices" in batch.mapped
@@ -293,10 +298,7 @@ class Scatter(Indexed, name="scatter"):
             return self._then_ties(site, token, x, updates, *indices)
         if routing.splits_long_sum(self, site):
             return [assisted.long_sum(site, self.layout, x, updates, *indices)]
-        if site.mesh is None:  # an index that is broadcast along rows names whole rows
-            rows = [window.axis for window in self.layout.windows.values()]
-            indices = tuple(site.compact_along(index, rows) for index in indices)
-        targets = Targets(self.layout, x.shape, indices)
+        targets = Targets(self.layout, x.shape, self._by_rows(site, indices))
         targets, updates = targets.squeezed(), lax.squeeze(updates, targets.trivial_axes)
         if routing.flattens_scatter(self, site):
             targets = targets.merged()

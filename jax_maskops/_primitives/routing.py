@@ -41,10 +41,13 @@ CARRIED_INDICES, REDUCED_INDICES = 1 << 10, 64  # a loop carries these for less 
 STEP_ELEMENTS, STEP_INDICES, STEP_CELLS = 1 << 11, 384, 64
 LARGE_READ = 1 << 18  # elements
 SLOWLY_READ_ROWS = range(8, 65)  # widths at which XLA stores rows in 2 to 4 times the kernel's time
+# XLA leaves reductions and matrix products of these to a library, whose operands it stores.
+LIBRARY_DTYPES = ("bfloat16", "float32", "float64")
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
 DIVIDED_ROWS, DIVIDED_X = range(2, 17), 1 << 14  # widths and sizes at which a mean is two sums
 SCALED_ROW = 16  # elements; beside fewer, looking up the scale of a mean takes long
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
+UNROLLED_DOT, KERNEL_DOT = 16, 8  # the most terms that are spelt out, and the fewest for the kernel
 LEAST_RECEIVED = 24  # elements for each receiver, on average
 # XLA's select of short rows is a branch. Up to these widths, it loses even if that is predicted, or
 # where it depends on which cells of a scatter happen to be empty.
@@ -260,6 +263,11 @@ def blends_rows(site: Site, x: Typed, mask_shape: Shape, widest: int) -> bool:
     return 1 < row <= widest and math.prod(x.shape) > STEP_ELEMENTS
 
 
+def unrolls_dot(site: Site, width: Shape) -> bool:
+    """Whether plain code on one CPU adds up a dot product's terms one by one, which XLA fuses."""
+    return _has_cpu_kernels(site) and not site.partitioned and 0 < math.prod(width) <= UNROLLED_DOT
+
+
 def adds_by_rows(expand: Expand, x: Typed) -> bool:
     """Whether a masked sum is a scatter of rows. Single cells are packed, added and put back."""
     return math.prod(x.shape[len(x.shape) - expand.row_rank :]) >= MASKED_ROW
@@ -397,23 +405,28 @@ def _gather_on_cpu(
     gather: Gather, site: Site, token: Operand, x: Operand, *indices: Operand
 ) -> bool:
     """Only where XLA would not fuse the read with its producer or with its consumer."""
-    points, entries = _points(gather, x, indices), _entries(gather, indices)
+    points, entries = _points(gather, x, indices), _distinct_entries(gather, indices)
     is_tiny = entries <= TINY_GATHER_INDICES and points * x.dtype.itemsize <= TINY_READ_BYTES
     # XLA vectorises these two.
     only_broadcasts = all(x.shape[axis] == 1 for axis in gather.layout.indexed_axes)
     is_strided = any(abs(window.step) > 1 for window in gather.layout.windows.values())
     if is_tiny or only_broadcasts or is_strided:
         return False
-    is_given = all(operand.is_argument for operand in (x, *indices))
-    if gather.eager or (is_given and site.uses.is_only_returned()):
+    row = points // entries
+    # Beside rows, it costs little to store the indices.
+    is_given = row >= SLOWLY_READ_ROWS.start or all(index.is_argument for index in indices)
+    if gather.eager or (x.is_argument and is_given and site.uses.is_only_returned()):
+        return True
+    if points < max(LARGE_READ, 0 if x.is_argument else x.size):
+        return False
+    is_stored = x.dtype.name in LIBRARY_DTYPES and site.uses.is_reduced_or_contracted()
+    if is_stored and row in SLOWLY_READ_ROWS:
         return True
     # XLA reads columns with the indices first, and transposes them again for each use.
     reads_columns = len(x.shape) - 1 in gather.layout.indexed_axes and points > entries
-    row = _row(gather, x, indices)
     is_streamed = row >= SLOWLY_READ_ROWS.stop and _is_streamed(site.results[0])
     is_slow = reads_columns or row in SLOWLY_READ_ROWS or is_streamed
-    is_large = points >= max(LARGE_READ, 0 if x.is_argument else x.size)
-    return is_slow and is_large and site.uses.outlasts_one_pass()
+    return is_slow and site.uses.outlasts_one_pass()
 
 
 def _edges_on_cpu(
@@ -425,7 +438,7 @@ def _edges_on_cpu(
         return False
     edges, row = ids[-1], math.prod(nodes.shape[len(ids) :])
     if kernel.name in ("edge_dot", "edge_dot_ties"):
-        return messages > TINY_ELEMENTS and row > NARROW_MESSAGE
+        return messages > TINY_ELEMENTS and row >= KERNEL_DOT
     # The other kernels take long to set up each graph, and each receiver.
     receivers = site.results[0].shape[len(ids) - 1]
     is_heavy = row > NARROW_MESSAGE and edges * row >= LEAST_RECEIVED * receivers
@@ -523,6 +536,12 @@ def _shapes_at(site: Site) -> list[Shape]:
 
 def _entries(kernel: Indexed, indices: Sequence[Operand]) -> int:
     return math.prod(kernel.layout.index_shape(_shapes(indices)))
+
+
+def _distinct_entries(kernel: Indexed, indices: Sequence[Operand]) -> int:
+    """An index that is broadcast along a row counts once."""
+    shapes = [index.compact_along(kernel.layout.window_axes) for index in indices]
+    return math.prod(kernel.layout.index_shape(shapes))
 
 
 def _points(kernel: Indexed, x: Operand, indices: Sequence[Operand]) -> int:

@@ -59,8 +59,13 @@ class Layout:
         return {axis: target for axis, target in enumerate(self.targets) if target is not None}
 
     @property
+    def window_axes(self) -> tuple[int, ...]:
+        """The update axes that windows follow."""
+        return tuple(window.axis for window in self.windows.values())
+
+    @property
     def scattered_axes(self) -> tuple[int, ...]:
-        followed = {window.axis for window in self.windows.values()}
+        followed = self.window_axes
         return tuple(axis for axis in range(self.rank) if axis not in followed)
 
     def index_shape(self, index_shapes: Sequence[Shape]) -> Shape:

@@ -15,6 +15,14 @@ X, ROWS = np.ones((4096, 256), np.float32), np.arange(4096) % 2 == 0
 IDS, CELLS = np.arange(1024, dtype=np.int32), np.ones((4096, 256), bool)
 
 
+def narrow_rows(x, ids):
+    return mo.index_select(x[:, :32], 0, jnp.tile(ids, 8))
+
+
+def by_broadcast_index(x, ids):
+    return mo.gather(x, 0, jnp.broadcast_to(ids[:, None] ^ 1, (len(ids), x.shape[1])))
+
+
 def columns(x, ids):
     return mo.index_select(x, 1, ids)
 
@@ -33,6 +41,33 @@ ROUTES = {
         ["gather"],
         ["gather"],
     ),
+    "narrow rows": (lambda x, i: narrow_rows(x, i) * 2, IDS, [], ["gather"]),
+    "part of narrow rows": (lambda x, i: narrow_rows(x, i)[:, 0], IDS, [], ["gather"]),
+    "norms of narrow rows": (
+        lambda x, i: (narrow_rows(x, i) ** 2).sum(1),
+        IDS,
+        ["gather"],
+        ["gather"],
+    ),
+    "sums of narrow rows of f16": (
+        lambda x, i: narrow_rows(x.astype("float16"), i).sum(1),
+        IDS,
+        [],
+        ["gather"],
+    ),
+    "narrow rows times a matrix": (
+        lambda x, i: narrow_rows(x, i) @ x[:32, :32],
+        IDS,
+        ["gather"],
+        ["gather"],
+    ),
+    "scaled rows times a matrix": (
+        lambda x, i: narrow_rows(x, i) * 2 @ x[:32, :8],
+        IDS,
+        [],
+        ["gather"],
+    ),
+    "rows returned by a computed index": (by_broadcast_index, IDS, ["gather"], ["gather"]),
     "columns used twice": (
         lambda x, i: (jnp.tanh(read := columns(x, i)) * read).sum(),
         IDS,
@@ -132,6 +167,7 @@ ROUTES = {
         ["scatter"],
     ),
     "edge_dot": (lambda x, i: mo.edge_dot(x, i, x, i), IDS, ["edge_dot"], ["edge_dot"]),
+    "narrow edge_dot": (lambda x, i: mo.edge_dot(x[:512, :7], i, x[:512, :7], i), IDS, [], []),
     "sum by Segments": (
         lambda x, i: mo.segment_sum(x[:1024], mo.Segments(i, 9)),
         IDS,
@@ -329,3 +365,18 @@ def test_a_result_that_xla_would_store_is_left_to_a_kernel_that_streams_it(rows,
     assert routes(centred, np.float32, np.int32) == ["gather"] * is_streamed
     assert routes(lambda x, m: mo.masked_fill(x, m, 0), np.float32, bool) == ["fill"] * is_streamed
     assert routes(lambda x, m: mo.masked_fill(x, m, 0) + 1, np.float32, bool) == []
+
+
+def test_xla_reads_whole_rows_under_a_broadcast_index():
+    read = jax.jit(lambda x, ids: by_broadcast_index(x, ids) + 1)
+    x = np.arange(X.size, dtype=np.float32).reshape(X.shape)
+    assert "slice_sizes = array<i64: 1, 256>" in read.lower(x, IDS).as_text()
+    assert np.array_equal(read(x, IDS), x[IDS ^ 1] + 1)
+
+
+@pytest.mark.parametrize("width", [1, 3, 16, 17])
+def test_a_short_plain_dot_is_spelt_out(width):
+    dot = jax.jit(lambda x, ids: mo.edge_dot(x, ids, x, ids[::-1], implementation="xla"))
+    x = np.random.default_rng(0).integers(9, size=(1024, 2, width)).astype(np.float32)
+    assert ("stablehlo.reduce" in dot.lower(x, IDS).as_text()) == (width > 16)
+    assert np.array_equal(dot(x, IDS), (x * x[::-1]).sum(-1))
