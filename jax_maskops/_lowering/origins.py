@@ -147,6 +147,12 @@ def is_argument(value: ir.Value) -> bool:
     return _entry_function(unreshaped(value)) is not None
 
 
+def is_in_memory(value: ir.Value, in_loop: bool) -> bool:
+    """Whether XLA stores it whatever reads it: an argument, a loop's state, or a matrix product."""
+    producer = producer_of(unreshaped(value))
+    return producer.name == "stablehlo.dot_general" if producer else in_loop or is_argument(value)
+
+
 def is_constant(value: ir.Value) -> bool:
     return bool(producer := producer_of(value)) and producer.name == "stablehlo.constant"
 

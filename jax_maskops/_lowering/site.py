@@ -102,6 +102,9 @@ class Site:
         sizes = {} if self.mesh is None else self.mesh.shape
         return [axis for axis, size in sizes.items() if axis in self.manual_axes and size > 1]
 
+    def is_in_memory(self, operand: Operand) -> bool:
+        return origins.is_in_memory(operand.value, self.steps > 1)
+
     def operand(self, array: Array) -> Operand:
         """What is known about one of `arrays`."""
         return self.operands[_position(array, self.arrays)]

@@ -466,7 +466,7 @@ def _expand_on_cpu(
     """Unless many rows change, and XLA saves a pass: it computes x, or adds as it copies x."""
     if _has_tiny_problems(expand, x, mask, TINY_EXPAND):
         return False
-    saves_pass = not x.is_argument or (expand.adds and not x.overwritable)
+    saves_pass = not (x.is_argument and x.overwritable if expand.adds else site.is_in_memory(x))
     fuses = _masked_row(x, mask) >= MASKED_ROW and saves_pass
     return not fuses or x.size >= SPARSE_SELECTION * source.size
 

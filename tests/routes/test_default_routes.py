@@ -120,6 +120,18 @@ ROUTES = {
     ),
     "rows in": (lambda x, m: mo.at(x)[m].set(x[:2048]), ROWS, ["expand"], ["expand"]),
     "rows into a computed x": (lambda x, m: mo.at(x * 2)[m].set(x[:2048]), ROWS, [], ["expand"]),
+    "rows into a product": (
+        lambda x, m: mo.at(x @ x[:256])[m].set(x[:2048]),
+        ROWS,
+        ["expand"],
+        ["expand"],
+    ),
+    "rows into a loop's state": (
+        lambda x, m: jax.lax.fori_loop(0, 3, lambda _, own: mo.at(own)[m].set(x[:2048]), x * 2),
+        ROWS,
+        ["expand"],
+        ["expand"],
+    ),
     "few rows into a computed x, by mask": (
         lambda x, m: mo.at(x * 2)[m].set(x[:9]),
         ROWS,
