@@ -2,6 +2,7 @@
 
 #include "cpu/long_sums.h"
 #include "cpu/sample.h"
+#include "cpu/scatter.h"
 
 namespace maskops::cpu {
 namespace {
@@ -42,6 +43,8 @@ void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, i
   // A thread that has nothing else to do takes over the counting.
   const bool counts_apart = counts && end - begin >= kTaskUpdates && pool.size() > owners;
   int64_t* const own_counts = counts_apart ? nullptr : counts;
+  record_choice("owners_at_work", owners);
+  record_choice("counts_apart", counts_apart);
   LongSums long_sums;
   if (scatter.plan.guards_long_sums) {
     long_sums = LongSums(walk, begin, end, acc, scatter.loops.acc_bytes / sizeof(float));

@@ -95,6 +95,12 @@ void scatter(const Call& call, Pool pool) {
 
 void record_plans() { recording = true; }
 
+void record_choice(const char* name, int64_t value) {
+  if (!recording) return;
+  const std::lock_guard lock(records_mutex);
+  if (!records.empty()) records.back()[name] = value;
+}
+
 std::vector<PlanRecord> take_plans() {
   recording = false;
   const std::lock_guard lock(records_mutex);

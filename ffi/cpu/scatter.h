@@ -30,5 +30,7 @@ inline ReduceLoops float_loops(Reduce reduce) {
 using PlanRecord = std::map<std::string, std::variant<int64_t, std::string>>;
 void record_plans();
 std::vector<PlanRecord> take_plans();
+// Adds a choice that depends on the data to the latest record.
+void record_choice(const char* name, int64_t value);
 
 }  // namespace maskops::cpu

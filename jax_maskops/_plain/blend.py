@@ -1,7 +1,11 @@
 """A select that XLA's CPU code cannot turn into a branch."""
 
+from collections.abc import Callable
+
 import numpy as np
 from jax import Array, lax
+
+Select = Callable[[Array, Array, Array], Array]  # `blend` or `jnp.where`
 
 
 def blend(mask: Array, chosen: Array, other: Array) -> Array:

@@ -1,10 +1,20 @@
-"""A float32 mean from a bare sum, which is seldom too large."""
+"""The steps of a mean that do not depend on how its operands are summed."""
 
 from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from jax_maskops._plain.blend import Select
+
+
+def where_updated(
+    x: Array, counts: Array, include_self: bool, where: Select, mean: Callable[[Array], Array]
+) -> Array:
+    """x, with `mean(each cell's number of operands)` in the cells that get updates."""
+    operands = jnp.maximum(counts + np.int32(include_self), np.int32(1))
+    return where(counts != 0, mean(operands).astype(x.dtype), x)
 
 
 def divided(total: Array, counts: Array, safe_mean: Callable[[], Array]) -> Array:

@@ -1,6 +1,7 @@
 """Scatters with the kernels' guarantees, which XLA's own do not give."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -12,8 +13,8 @@ from jax.sharding import AbstractMesh
 
 from jax_maskops import _dtypes
 from jax_maskops._plain import long_sums
-from jax_maskops._plain.blend import blend
-from jax_maskops._plain.means import divided
+from jax_maskops._plain.blend import Select
+from jax_maskops._plain.means import divided, where_updated
 from jax_maskops._plain.runs import Runs
 from jax_maskops._plain.targets import LAUNCH_COST, Targets
 from jax_maskops._shapes.layout import is_sparse
@@ -41,7 +42,7 @@ class Scatter:
     neutral_x: bool = False  # x is all the reduction's identity
     deterministic: bool = False
     scales_on_overflow: bool = False  # a mean tries the bare sum first
-    blends_rows: bool = False  # x's rows are chosen by their bits
+    where: Select = jnp.where  # chooses between x's rows
 
     def assign(self, x: Array, updates: Array, superseded: Array | None = None) -> Array:
         """`superseded` marks the updates that have a later duplicate, if that is known."""
@@ -119,16 +120,14 @@ class Scatter:
     def _reduce_densely(self, reduce: str, x: Array, updates: Array, include_self: bool) -> Array:
         """With passes over all of x."""
         dtype = _dtypes.arithmetic(x.dtype) if self._widens(reduce, x.dtype) else x.dtype
-        where = blend if self.blends_rows else jnp.where
-        counts = self._counts() if reduce == "mean" or not include_self else None
         own, updates = x.astype(dtype), updates.astype(dtype)
         neutral = jnp.asarray(_neutral(reduce, dtype))
         if reduce == "mean":
-            assert counts is not None
-            operands = jnp.maximum(counts + np.int32(include_self), np.int32(1))
-            mean = self._mean(own if include_self else neutral, updates, operands, x.dtype)
-            return where(counts != 0, mean.astype(x.dtype), x)
-        start = own if counts is None else where(counts != 0, neutral, own)
+            mean = functools.partial(
+                self._mean, own if include_self else neutral, updates, given=x.dtype
+            )
+            return where_updated(x, self._counts(), include_self, self.where, mean)
+        start = own if include_self else self.where(self._counts() != 0, neutral, own)
         if self._may_lose_nan(reduce, dtype):
             return self._extremum_of_integers(reduce, start, updates)
         total = self._combine(reduce, start, updates)

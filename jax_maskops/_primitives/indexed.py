@@ -1,6 +1,7 @@
 """Scatter and gather, each the other's transpose, and two kernels for their gradients."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -22,9 +23,8 @@ from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Site, Typed
 from jax_maskops._plain import scatter as plain
 from jax_maskops._plain.addressing import positions
-from jax_maskops._plain.blend import blend
 from jax_maskops._plain.gather import gather as plain_gather
-from jax_maskops._plain.means import divided
+from jax_maskops._plain.means import divided, where_updated
 from jax_maskops._plain.runs import other_factors
 from jax_maskops._plain.targets import Targets
 from jax_maskops._primitives import assisted, routing
@@ -272,12 +272,12 @@ class Scatter(Indexed, name="scatter"):
         own, updates = x.astype(np.float32), updates.astype(np.float32)
         first = own if self.include_self else constant(-0.0, x.shape, np.float32)
         counts = self.counts(token, x.shape, indices)
-        operands = jnp.maximum(counts + np.int32(self.include_self), np.int32(1))
         total = add(token, first, updates, *indices)
-        kernel = dataclasses.replace(kernel, own_check=())
-        mean = divided(total, operands, lambda: kernel(token, first, updates, *indices))
-        blends = routing.blends_rows(site, x, counts.shape, routing.BLENDED_SCATTER)
-        return (blend if blends else jnp.where)(counts != 0, mean.astype(x.dtype), x)
+        safe = functools.partial(
+            dataclasses.replace(kernel, own_check=()), token, first, updates, *indices
+        )
+        where = routing.select_for(site, x, counts.shape, routing.BLENDED_SCATTER)
+        return where_updated(x, counts, self.include_self, where, lambda n: divided(total, n, safe))
 
     def _with_last(
         self, axes: frozenset[int], token: Array, x: Array, *others: Array
@@ -330,7 +330,7 @@ class Scatter(Indexed, name="scatter"):
             neutral_x=self.neutral_x,
             deterministic=self.deterministic,
             scales_on_overflow=routing.tries_bare_sum(self, site),
-            blends_rows=routing.blends_rows(site, x, targets.row_shape, routing.BLENDED_SCATTER),
+            where=routing.select_for(site, x, targets.row_shape, routing.BLENDED_SCATTER),
         )
         if self.unique:
             return scatter.assign(x, updates, superseded=jnp.array(False))

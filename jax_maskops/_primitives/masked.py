@@ -11,7 +11,6 @@ from jax import Array, lax
 from jax_maskops import _dtypes
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Site, Typed
-from jax_maskops._plain.blend import blend
 from jax_maskops._plain.masked import Packing
 from jax_maskops._primitives import routing
 from jax_maskops._primitives.check import After
@@ -54,10 +53,8 @@ class Fill(Kernel, name="fill"):
         return site.call("fill", *map(site.compact, (x, mask, value)), overwrite=x)
 
     def plain(self, site: Site, x: Array, mask: Array, value: Array) -> list[Array]:
-        blends = routing.blends_rows(
-            site, x, site.operand(mask).compact_shape, routing.BLENDED_FILL
-        )
-        return [(blend if blends else jnp.where)(mask, value, x)]
+        where = routing.select_for(site, x, site.operand(mask).compact_shape, routing.BLENDED_FILL)
+        return [where(mask, value, x)]
 
     def batched(self, batch: Batch, x: Array, *others: Array) -> list[Array]:
         return self.bind(batch.stretched(x), *others)

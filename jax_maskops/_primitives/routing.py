@@ -12,12 +12,14 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jax_maskops import _cpu, _dtypes
 from jax_maskops._lowering.backends import BACKENDS, warn_of_plain_jax, why_no_cuda
 from jax_maskops._lowering.site import Operand, Site, Typed
+from jax_maskops._plain.blend import Select, blend
 from jax_maskops._plain.long_sums import LONG_SUM
 from jax_maskops._plain.masked import MASKED_ROW
 from jax_maskops._plain.targets import LAUNCH_COST, MOST_FUSED
@@ -255,12 +257,12 @@ def flattens_scatter(scatter: Scatter, site: Site) -> bool:
     return not is_sparse(x.size, _points(scatter, x, indices))
 
 
-def blends_rows(site: Site, x: Typed, mask_shape: Shape, widest: int) -> bool:
-    """Whether plain code on the CPU chooses between short rows by their bits."""
+def select_for(site: Site, x: Typed, mask_shape: Shape, widest: int) -> Select:
+    """Plain code on the CPU chooses between short rows by their bits."""
     if not _has_cpu_kernels(site) or _dtypes.kind(x.dtype) not in "iuf" or x.dtype.itemsize > 4:
-        return False
+        return jnp.where
     row = _inner_run(x.shape, mask_shape, (1,) * len(x.shape))
-    return 1 < row <= widest and math.prod(x.shape) > STEP_ELEMENTS
+    return blend if 1 < row <= widest and math.prod(x.shape) > STEP_ELEMENTS else jnp.where
 
 
 def unrolls_dot(site: Site, width: Shape) -> bool:

@@ -33,7 +33,7 @@ def recorded_plans():
 def reaching(*strategies, **fields):
     """Asserts that the scatters inside take just these strategies, and all have these fields."""
     with recorded_plans() as plans:
-        yield
+        yield plans
     assert runs_cuda_kernels() or {plan["strategy"] for plan in plans} == set(strategies)
     for plan in plans:
         assert {name: plan[name] for name in fields} == fields

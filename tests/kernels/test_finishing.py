@@ -1,5 +1,7 @@
 """Writing accumulators into the result, which narrow and strided rows do many at a time."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -77,8 +79,12 @@ def test_a_large_table_is_counted_whoever_owns_its_cells(width, share):
     rng, count = np.random.default_rng(0), 200_000
     ids = np.where(rng.random(count) < share, 77, rng.integers(count, size=count)).astype(np.int32)
     data = rng.integers(-99, 99, (count, width)).astype(np.float32)
-    with reaching("tables", pieces=1):
+    with reaching("tables", pieces=1) as plans:
         found = np.asarray(mo.segment_mean(data, ids, count, **FFI))
+    for plan in plans if os.cpu_count() > 1 else ():
+        assert (plan["owners"] > 1) == (width == 3)
+        assert plan["owners_at_work"] == (1 if share else plan["owners"])
+        assert plan["counts_apart"] or plan["owners_at_work"] > 1
     totals = np.zeros(data.shape)
     np.add.at(totals, ids, data)
     counts = np.maximum(np.bincount(ids, minlength=count), 1)

@@ -415,6 +415,29 @@ def test_row_widths_around_vector_edges(dtype):
             assert np.array_equal(got.ravel(), expected(problem, x.real, updates.real, reduce))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@jax.enable_x64(True)
+def test_every_narrow_width_under_ids_that_are_read_as_they_are(dtype):
+    rng = np.random.default_rng(2)
+    index = rng.integers(300, size=601, dtype=np.int32)
+    reductions = ("assign", "sum", "amin", "mean")
+    for width in range(2, 17):
+        targets = cells_of((400, width))[index]
+        problem = rows(rng, (400, width), 0, len(index))._replace(targets=targets)
+        x, updates = (draw(rng, shape, "sum", dtype) for shape in ((400, width), targets.shape))
+
+        def run(x, updates, index, write=problem.write):
+            filled = mo.index_fill(x, 0, index, 9, **OPTIONS)
+            return filled, *(write(x, updates, reduce, True, index) for reduce in reductions)
+
+        with reaching("direct", "tables"):
+            filled, *written = same_at_every_level(run, x, updates, index)
+        assert np.array_equal(filled.ravel(), expected(problem, x, np.asarray(9), "assign"))
+        for got, reduce in zip(written, reductions, strict=True):
+            wanted = expected(problem, x, updates, reduce)
+            assert np.allclose(*(a.ravel().astype(float) for a in (got, wanted)), 2e-7, 0), reduce
+
+
 def test_more_axes_than_a_call_has_room_for_on_its_stack():
     rng = np.random.default_rng(0)
     problem = indexed(rng, (3,) * 9, (2,), (2,), (2,), *[slice(None, None, -2)] * 6)
