@@ -41,7 +41,8 @@ FEW_INDICES = 1 << 16  # these cost less to compute again than to store
 CARRIED_INDICES, REDUCED_INDICES = 1 << 10, 64  # a loop carries these for less than a check costs
 # XLA compiles a loop of cheap steps to one piece of code, unless a kernel is among them.
 STEP_ELEMENTS, STEP_INDICES, STEP_CELLS = 1 << 11, 384, 64
-LARGE_READ = 1 << 18  # elements
+LARGE_READ, STORED_READ = 1 << 18, 1 << 15  # elements
+STACKED_ROW = 8  # elements; up to here, XLA spends about as long on several indices as on their row
 SLOWLY_READ_ROWS = range(8, 65)  # widths at which XLA stores rows in 2 to 4 times the kernel's time
 # XLA leaves reductions and matrix products of these to a library, whose operands it stores.
 LIBRARY_DTYPES = ("bfloat16", "float32", "float64")
@@ -135,16 +136,16 @@ def splits_long_sum(scatter: Scatter, site: Site) -> bool:
 
 
 def stores_indices(kernel: Indexed, site: Site, has_check: bool) -> bool:
-    """Whether plain code on the CPU has its indices computed beforehand, if there are many.
+    """Whether a call on the CPU has its indices computed beforehand, if there are many.
 
-    XLA would compute them again for a check, and a gather's for its gradient and each column.
+    XLA would compute them again for each plain reader: a check, a gradient, each column of a read.
     """
     if kernel.name not in ("scatter", "gather") or _why_no_kernel(site):
         return False
     if kernel.name == "scatter" and kernel.checked and not has_check:
         return False  # they cannot be out of range, so it alone reads them
     indices = [operand for name, operand in kernel.named(site.operands) if name == "indices"]
-    return _entries(kernel, indices) > FEW_INDICES and not uses_kernel(kernel, site)
+    return _entries(kernel, indices) > FEW_INDICES
 
 
 def stores_checked(site: Site) -> bool:
@@ -406,7 +407,7 @@ def _scatter_on_cpu(
 def _gather_on_cpu(
     gather: Gather, site: Site, token: Operand, x: Operand, *indices: Operand
 ) -> bool:
-    """Only where XLA would not fuse the read with its producer or with its consumer."""
+    """Only where XLA would not fuse the read with its neighbours, or gains nothing by that."""
     points, entries = _points(gather, x, indices), _distinct_entries(gather, indices)
     is_tiny = entries <= TINY_GATHER_INDICES and points * x.dtype.itemsize <= TINY_READ_BYTES
     # XLA vectorises these two.
@@ -419,16 +420,19 @@ def _gather_on_cpu(
     is_given = row >= SLOWLY_READ_ROWS.start or all(index.is_argument for index in indices)
     if gather.eager or (x.is_argument and is_given and site.uses.is_only_returned()):
         return True
-    if points < max(LARGE_READ, 0 if x.is_argument else x.size):
-        return False
+    if points < x.size and not site.is_in_memory(x):
+        return False  # XLA computes only the elements that are read
+    # XLA would stack several indices first, and check even one in a pass of its own.
+    is_short = row <= STACKED_ROW if indices[1:] else row == 1 and indices[0].dtype == np.int32
+    if is_short and entries >= FEW_INDICES:
+        return True
     is_stored = x.dtype.name in LIBRARY_DTYPES and site.uses.is_reduced_or_contracted()
-    if is_stored and row in SLOWLY_READ_ROWS:
+    if is_stored and row >= SLOWLY_READ_ROWS.start and points >= STORED_READ:
         return True
     # XLA reads columns with the indices first, and transposes them again for each use.
     reads_columns = len(x.shape) - 1 in gather.layout.indexed_axes and points > entries
-    is_streamed = row >= SLOWLY_READ_ROWS.stop and _is_streamed(site.results[0])
-    is_slow = reads_columns or row in SLOWLY_READ_ROWS or is_streamed
-    return is_slow and site.uses.outlasts_one_pass()
+    is_slow = reads_columns or row in SLOWLY_READ_ROWS
+    return is_slow and points >= LARGE_READ and site.uses.outlasts_one_pass()
 
 
 def _edges_on_cpu(

@@ -68,6 +68,27 @@ ROUTES = {
         ["gather"],
     ),
     "rows returned by a computed index": (by_broadcast_index, IDS, ["gather"], ["gather"]),
+    "many scalars": (
+        lambda x, i: mo.at(x[0])[jnp.tile(i, 64)].get() * 2,
+        IDS,
+        ["gather"],
+        ["gather"],
+    ),
+    "fewer scalars": (lambda x, i: mo.at(x[0])[jnp.tile(i, 63)].get() * 2, IDS, [], ["gather"]),
+    "scalars by bytes": (
+        lambda x, i: mo.at(x[0])[jnp.tile(i, 64)].get() * 2,
+        IDS.astype(np.uint8),
+        [],
+        ["gather"],
+    ),
+    "short rows by two indices": (
+        lambda x, i: (
+            mo.at(x[:64].reshape(-1, 32, 8))[jnp.tile(i, 64), jnp.tile(i, 64) // 32].get() * 2
+        ),
+        IDS,
+        ["gather"],
+        ["gather"],
+    ),
     "columns used twice": (
         lambda x, i: (jnp.tanh(read := columns(x, i)) * read).sum(),
         IDS,
@@ -364,19 +385,13 @@ def test_a_mean_of_two_sums_is_the_same_as_one_kernel(first, include_self, dtype
 
 
 @pytest.mark.parametrize(("rows", "is_streamed"), [(20_479, False), (20_480, True)])
-def test_a_result_that_xla_would_store_is_left_to_a_kernel_that_streams_it(rows, is_streamed):
-    def routes(function, *dtypes):
-        shapes = (rows, 256), (rows, 256)[: 1 + (dtypes[1] is bool)]
-        return kernels(
-            jax.jit(function).lower(*map(jax.ShapeDtypeStruct, shapes, dtypes)).as_text()
-        )
+def test_a_fill_that_xla_would_store_is_left_to_a_kernel_that_streams_it(rows, is_streamed):
+    def routes(function):
+        x, mask = (jax.ShapeDtypeStruct((rows, 256), dtype) for dtype in (np.float32, bool))
+        return kernels(jax.jit(function).lower(x, mask).as_text())
 
-    def centred(x, ids):
-        return (read := mo.index_select(x, 0, ids, mode="drop")) - read.mean(1, keepdims=True)
-
-    assert routes(centred, np.float32, np.int32) == ["gather"] * is_streamed
-    assert routes(lambda x, m: mo.masked_fill(x, m, 0), np.float32, bool) == ["fill"] * is_streamed
-    assert routes(lambda x, m: mo.masked_fill(x, m, 0) + 1, np.float32, bool) == []
+    assert routes(lambda x, m: mo.masked_fill(x, m, 0)) == ["fill"] * is_streamed
+    assert routes(lambda x, m: mo.masked_fill(x, m, 0) + 1) == []
 
 
 def test_xla_reads_whole_rows_under_a_broadcast_index():
