@@ -14,7 +14,7 @@ from jax.extend.mlir import ir
 from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.edits import true_token
 from jax_maskops._lowering.module import per_module
-from jax_maskops._lowering.origins import is_argument, is_constant, unrepeated
+from jax_maskops._lowering.origins import is_argument, unrepeated
 from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval
 from jax_maskops._lowering.site import Site
@@ -41,10 +41,10 @@ class PendingCheck:
         """Only one in the current block, since a branch might not be reached."""
         return per_module(ctx, KnownRanges).deferred.get((ir.InsertionPoint.current.block, token))
 
-    def takes_a_pass(self) -> bool:
-        """Whether it may yet read its values, or an earlier check has that is no kernel's own."""
+    def can_fail(self) -> bool:
+        """Whether anything reads its values to check them, or has done so."""
         needed, token = self._needed()
-        return bool(needed) or (token is not None and not is_constant(token))
+        return bool(needed) or token is not None
 
     def emit_after_last_kernel(self) -> None:
         if Uses(self._ctx).equation() is self._last_kernel:

@@ -56,7 +56,7 @@ LEAST_RECEIVED = 24  # elements for each receiver, on average
 # where it depends on which cells of a scatter happen to be empty.
 BLENDED_FILL, BLENDED_SCATTER = 4, 8
 SPARSE_SELECTION = 4  # x is this many times as large as what a mask can select
-FILLED_RUN = 64  # contiguous elements, from which the fill kernel runs at the speed of memory
+FILLED_RUN = 256  # contiguous elements, from which the fill kernel runs at the speed of memory
 SKIPPED_ROW, SKIPPED_ELEMENTS = 256, 1 << 16  # from here on, it pays to skip the rows that stay
 
 # On a GPU. Up to this many updates, into an x of up to DENSE times their size, XLA's few passes are
@@ -409,7 +409,8 @@ def _gather_on_cpu(
 ) -> bool:
     """Only where XLA would not fuse the read with its neighbours, or gains nothing by that."""
     points, entries = _points(gather, x, indices), _distinct_entries(gather, indices)
-    is_tiny = entries <= TINY_GATHER_INDICES and points * x.dtype.itemsize <= TINY_READ_BYTES
+    is_few = entries <= TINY_GATHER_INDICES and points * x.dtype.itemsize <= TINY_READ_BYTES
+    is_tiny = is_few or points <= STEP_ELEMENTS
     # XLA vectorises these two.
     only_broadcasts = all(x.shape[axis] == 1 for axis in gather.layout.indexed_axes)
     is_strided = any(abs(window.step) > 1 for window in gather.layout.windows.values())
@@ -447,6 +448,8 @@ def _edges_on_cpu(
         return messages > TINY_ELEMENTS and row >= KERNEL_DOT
     # The other kernels take long to set up each graph, and each receiver.
     receivers = site.results[0].shape[len(ids) - 1]
+    if row == 1:
+        return False  # building these is quicker, and takes no more memory than their ids
     is_heavy = row > NARROW_MESSAGE and edges * row >= LEAST_RECEIVED * receivers
     return edges * row > TINY_ELEMENTS and (is_heavy or _scatters_messages(kernel, nodes, *others))
 

@@ -40,7 +40,7 @@ class SelfChecking(Kernel):
         if pending and routing.can_check_itself(self, cpu) and (bounds := self.checked_bounds(cpu)):
             own = pending.leave_to_kernel(cpu, values[-len(bounds) :], bounds)
             kernel = dataclasses.replace(self, own_check=tuple(own.items())) if own else self
-        has_check = pending.takes_a_pass() if pending else not is_constant(values[0])
+        has_check = pending.can_fail() if pending else not is_constant(values[0])
         results = Kernel.lower(kernel, ctx, *self.prepared(ctx, cpu, values, has_check))
         if pending:
             pending.emit_after_last_kernel()

@@ -175,6 +175,12 @@ ROUTES = {
         ["propagate"],
         ["propagate"],
     ),
+    "scalar messages": (
+        lambda x, i: mo.gather_segment_sum(x[:512, 0], i, i, 9),
+        IDS,
+        ["scatter"],
+        ["scatter"],
+    ),
     "narrow messages in half precision": (
         lambda x, i: mo.gather_segment_sum(x[:512, :3].astype("bfloat16"), i, i, 9),
         IDS,
@@ -264,7 +270,7 @@ def test_in_a_loop(name):
         (lambda x, i: mo.masked_scatter(x, i > 3, x), 12, 16, "expand"),
         (lambda x, i: mo.masked_scatter(x, ROWS[: len(x)], x), 32, 48, "expand"),
         (lambda x, i: mo.masked_select(x, i > 3, size=2), 4, 8, "compress"),
-        (lambda x, i: mo.gather_segment_sum(x, i, i, 9), 512, 1024, "propagate"),
+        (lambda x, i: mo.gather_segment_sum(jnp.stack([x, x], 1), i, i, 9), 256, 512, "propagate"),
     ],
 )
 def test_a_batch_is_routed_by_the_size_of_each_problem(function, tiny, larger, kernel):

@@ -218,17 +218,8 @@ MASKOPS_INLINE void write_narrow_messages(float* __restrict out, const NarrowMes
       }
     }
   } else if (width == 1) {
-    // Between blocks the hardware loses both streams, so the next block is asked for along the way.
-    constexpr int64_t kLine = 16;
-    const auto write = [=](int64_t i) { out[i] = weights[i * step] * m.senders[ids[i]]; };
-    int64_t i = 0;
-    for (; i + kLine <= count; i += kLine) {
-      prefetch_line<kL1>(ids + i + kMostEntries);
-      prefetch_line<kL1>(weights + (i + kMostEntries) * step);
-#pragma GCC unroll 16
-      for (int64_t k = 0; k < kLine; ++k) write(i + k);
-    }
-    for (; i < count; ++i) write(i);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) out[i] = weights[i * step] * m.senders[ids[i]];
   } else {
     for_rows<float, true>(
         count, width, m.sender_count * width * int64_t{sizeof(float)} > kCoreCacheBytes / 4,
