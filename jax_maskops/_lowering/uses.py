@@ -61,10 +61,13 @@ class Uses:
         )
 
     def is_reduced_or_contracted(self) -> bool:
-        """Whether it is reduced along an axis, or is itself a factor of a matrix product."""
-        found = self._result()
-        is_factor = found is not None and any(map(_contracts, self._readers(*found)))
-        return is_factor or any(_reduces(reader) for _, reader in self._followed())
+        """Whether it is itself reduced along an axis, or a factor of a matrix product."""
+        readers = self._readers(*found) if (found := self._result()) else []
+        return any(_reduces(reader) or _contracts(reader) for reader in readers)
+
+    def reaches_reduction(self) -> bool:
+        """Whether it is reduced along an axis, perhaps after steps that keep its size."""
+        return any(_reduces(reader) for _, reader in self._followed())
 
     def _followed(self) -> Iterator[tuple[Any, Any]]:
         """It and the arrays of its size that are computed from it, each with each reader."""

@@ -44,8 +44,7 @@ STEP_ELEMENTS, STEP_INDICES, STEP_CELLS = 1 << 11, 384, 64
 LARGE_READ, STORED_READ = 1 << 18, 1 << 15  # elements
 STACKED_ROW = 8  # elements; up to here, XLA spends about as long on several indices as on their row
 SLOWLY_READ_ROWS = range(8, 65)  # widths at which XLA stores rows in 2 to 4 times the kernel's time
-# XLA leaves reductions and matrix products of these to a library, whose operands it stores.
-LIBRARY_DTYPES = ("bfloat16", "float32", "float64")
+LIBRARY_DTYPES = ("bfloat16", "float32", "float64")  # XLA reduces these in a library
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
 DIVIDED_ROWS, DIVIDED_X = range(2, 17), 1 << 14  # widths and sizes at which a mean is two sums
 SCALED_ROW = 16  # elements; beside fewer, looking up the scale of a mean takes long
@@ -427,13 +426,21 @@ def _gather_on_cpu(
     is_short = row <= STACKED_ROW if indices[1:] else row == 1 and indices[0].dtype == np.int32
     if is_short and entries >= FEW_INDICES:
         return True
-    is_stored = x.dtype.name in LIBRARY_DTYPES and site.uses.is_reduced_or_contracted()
-    if is_stored and row >= SLOWLY_READ_ROWS.start and points >= STORED_READ:
+    if points >= STORED_READ and _library_reads(site, x, row):
         return True
     # XLA reads columns with the indices first, and transposes them again for each use.
     reads_columns = len(x.shape) - 1 in gather.layout.indexed_axes and points > entries
     is_slow = reads_columns or row in SLOWLY_READ_ROWS
     return is_slow and points >= LARGE_READ and site.uses.outlasts_one_pass()
+
+
+def _library_reads(site: Site, x: Operand, row: int) -> bool:
+    """Whether XLA would store a read of rows for its library of reductions and matrix products."""
+    if x.dtype.name not in LIBRARY_DTYPES or row < SLOWLY_READ_ROWS.start:
+        return False
+    # Wider rows gain too little to make up for the steps in between, which XLA might have fused.
+    is_slow = row in SLOWLY_READ_ROWS
+    return site.uses.is_reduced_or_contracted() or (is_slow and site.uses.reaches_reduction())
 
 
 def _edges_on_cpu(
@@ -446,10 +453,10 @@ def _edges_on_cpu(
     edges, row = ids[-1], math.prod(nodes.shape[len(ids) :])
     if kernel.name in ("edge_dot", "edge_dot_ties"):
         return messages > TINY_ELEMENTS and row >= KERNEL_DOT
+    if messages == math.prod(ids):
+        return False  # single elements are quicker to build, and take no more memory than their ids
     # The other kernels take long to set up each graph, and each receiver.
     receivers = site.results[0].shape[len(ids) - 1]
-    if row == 1:
-        return False  # building these is quicker, and takes no more memory than their ids
     is_heavy = row > NARROW_MESSAGE and edges * row >= LEAST_RECEIVED * receivers
     return edges * row > TINY_ELEMENTS and (is_heavy or _scatters_messages(kernel, nodes, *others))
 

@@ -68,6 +68,8 @@ ROUTES = {
         ["gather"],
     ),
     "rows returned by a computed index": (by_broadcast_index, IDS, ["gather"], ["gather"]),
+    "sums of wide rows": (lambda x, i: mo.at(x)[i].get().sum(1), IDS, ["gather"], ["gather"]),
+    "norms of wide rows": (lambda x, i: (mo.at(x)[i].get() ** 2).sum(1), IDS, [], ["gather"]),
     "many scalars": (
         lambda x, i: mo.at(x[0])[jnp.tile(i, 64)].get() * 2,
         IDS,
@@ -180,6 +182,12 @@ ROUTES = {
         IDS,
         ["scatter"],
         ["scatter"],
+    ),
+    "scalar messages along shared edges": (
+        lambda x, i: jax.vmap(lambda own: mo.gather_segment_sum(own, i, i, 9))(x[:4]),
+        IDS,
+        ["propagate"],
+        ["propagate"],
     ),
     "narrow messages in half precision": (
         lambda x, i: mo.gather_segment_sum(x[:512, :3].astype("bfloat16"), i, i, 9),
