@@ -143,7 +143,7 @@ void finish(const Finish& request) {
   auto* out = reinterpret_cast<typename R::Value*>(f.out);
   const auto* acc = reinterpret_cast<const typename R::Acc*>(f.acc);
   if constexpr (kIsTuned<R> && std::is_same_v<typename R::Acc, typename R::Value>) {
-    if (f.offsets && f.width == 1) {  // too little arithmetic to gather them for
+    if (f.offsets && f.width == 1) {  // gathering them would cost more than this arithmetic
       for (int64_t i = 0; i < f.cells; ++i) {
         auto& cell = out[f.offsets[i]];
         const auto total = f.include_self ? R::combine(cell, acc[i]) : acc[i];

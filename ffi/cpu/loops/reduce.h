@@ -100,7 +100,7 @@ MASKOPS_INLINE void combine_elements(typename R::Acc* cells, const Entries entri
   }
 }
 
-// Halves that are summed in a wider type are not: widened.h converts many such rows at once.
+// Whether it has loops for narrow rows. Halves that are summed in a wider type go to widened.h.
 template <class R>
 inline constexpr bool kTakesNarrowRows =
     kIsTuned<R> && kIsHalf<typename R::Value> == kIsHalf<typename R::Acc>;
