@@ -34,7 +34,7 @@ def test_imports_run_one_way_and_stay_out_of_private_jax():
         above = [f"jax_maskops.{name}" for name in LAYERS[rank + 1 :]]
         imported = [
             f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".")
-            for path in (package / layer).glob("*.py")
+            for path in (package / layer).rglob("*.py")
             for node in ast.walk(ast.parse(path.read_text()))
             if isinstance(node, ast.Import | ast.ImportFrom)
             for alias in node.names

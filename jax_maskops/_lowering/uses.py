@@ -39,7 +39,7 @@ class Uses:
 
     def equation(self) -> Any:
         """That whose rule runs, or None."""
-        return next((own for _, own in being_lowered(self._ctx.module_context.module)), None)
+        return next((own for _, own in self._levels()), None)
 
     def as_first_operand(self) -> list[Any]:
         """The equations that take it so, in order."""
@@ -48,7 +48,7 @@ class Uses:
 
     def is_only_returned(self) -> bool:
         """By the whole program."""
-        levels = list(itertools.islice(being_lowered(self._ctx.module_context.module), 2))
+        levels = list(itertools.islice(self._levels(), 2))
         return len(levels) == 1 and not self._readers(levels[0][0], levels[0][1].outvars[0])
 
     def outlasts_one_pass(self) -> bool:
@@ -82,8 +82,10 @@ class Uses:
 
     def _result(self) -> tuple[Any, Any] | None:
         """Its jaxpr, and its variable."""
-        lowering = being_lowered(self._ctx.module_context.module)
-        return next(((jaxpr, equation.outvars[0]) for jaxpr, equation in lowering), None)
+        return next(((jaxpr, equation.outvars[0]) for jaxpr, equation in self._levels()), None)
+
+    def _levels(self) -> Iterator[tuple[Any, Any]]:
+        return being_lowered(self._ctx.module_context.module)
 
     def _readers(self, jaxpr: Any, variable: Any) -> list[Any]:
         return per_module(self._ctx, _Readers).of(jaxpr, variable)

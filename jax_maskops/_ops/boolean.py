@@ -11,10 +11,10 @@ from jax_maskops._ops.call import Call, with_shape
 from jax_maskops._ops.cellwise import combined, combined_where
 from jax_maskops._ops.counts import Length, check_count, pad_selection, require, selected_numbers
 from jax_maskops._plain.addressing import coordinates
-from jax_maskops._primitives import routing
 from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import broadcast, constant
 from jax_maskops._primitives.masked import Compress, Expand
+from jax_maskops._primitives.routing import cpu_forms
 from jax_maskops._primitives.statuses import Range
 from jax_maskops._shapes import rules
 from jax_maskops._shapes.layout import Layout, Shape, Window
@@ -76,7 +76,7 @@ class MaskedView:
         in_order = all(own._axis == own._shown_axis for own in (self, source))
         same_rows = source._after == self._after and source._before in ((), self._before)
         has_cells = 0 not in (*self.mask.shape, *source.mask.shape)
-        return in_order and same_rows and has_cells and routing.moves_by_lookup(self._after)
+        return in_order and same_rows and has_cells and cpu_forms.moves_by_lookup(self._after)
 
     def looked_up(self, source: "MaskedView", reduce: str, size: int) -> Array:
         """Updated with the source's selection. Only the rows' numbers are packed and unpacked."""

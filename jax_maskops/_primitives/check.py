@@ -25,7 +25,7 @@ from jax_maskops._lowering.module import per_module
 from jax_maskops._lowering.place import Place, current_place
 from jax_maskops._lowering.sharding import Aval, Axes
 from jax_maskops._lowering.site import Site
-from jax_maskops._primitives import routing, statuses
+from jax_maskops._primitives import statuses
 from jax_maskops._primitives.kernel import (
     Batch,
     ByName,
@@ -36,6 +36,7 @@ from jax_maskops._primitives.kernel import (
     one_token,
 )
 from jax_maskops._primitives.pending import PendingCheck
+from jax_maskops._primitives.routing import checks
 from jax_maskops._primitives.self_checking import SelfChecking
 from jax_maskops._primitives.statuses import Range
 
@@ -158,7 +159,7 @@ class Check(Kernel, name="check"):
     def emit(self, ctx: Context, values: Sequence[ir.Value]) -> ir.Value:
         """Lowers a placed check, in a form that a loop around it can take out if that pays."""
         site, raises = cpu_site(ctx, values, explicit=True), self.slot is None
-        if not site or ctx.dim_var_values or not routing.leaves_loop(site, raises):
+        if not site or ctx.dim_var_values or not checks.leaves_loop(site, raises):
             return self.lower(ctx, *values)[0]
         pairs = zip(self.ranges, (np.iinfo(aval.dtype) for aval in ctx.avals_in), strict=True)
         bounds = [(max(own.low, held.min), min(own.high, held.max)) for own, held in pairs]

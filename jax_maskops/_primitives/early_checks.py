@@ -18,7 +18,6 @@ from jax_maskops._lowering.module import per_module
 from jax_maskops._lowering.place import CALLS, Places
 from jax_maskops._lowering.sharding import Aval
 from jax_maskops._lowering.site import Site
-from jax_maskops._primitives import routing
 from jax_maskops._primitives.check import Check
 from jax_maskops._primitives.kernel import (
     Context,
@@ -27,6 +26,7 @@ from jax_maskops._primitives.kernel import (
     own_settings,
     wrap_lowering,
 )
+from jax_maskops._primitives.routing import checks
 
 # These cost little to compute a second time, for all steps at once.
 _CHEAP = {"reshape", "squeeze", "broadcast_in_dim", "transpose", "slice", "split", "unstack"}
@@ -176,7 +176,7 @@ def _lower_scan(
     rule: Callable[..., Any], ctx: Context, *values: Any, jaxpr: Jaxpr, **scan: Any
 ) -> Any:
     if not ctx.dim_var_values and scan["length"] > 1:
-        hoisting = _Hoisting(ctx, lambda cpu, own, _: routing.checks_before_scan(cpu, own.per_step))
+        hoisting = _Hoisting(ctx, lambda cpu, own, _: checks.checks_before_scan(cpu, own.per_step))
         operands, outer = list(map(_Known, range(len(values)))), (ctx.avals_in, ctx.avals_out)
         step = hoisting.step_without_checks(jaxpr, scan["length"], operands, outer)
         if hoisting.is_of_use(jaxpr):
@@ -191,7 +191,7 @@ def _lower_while(rule: Callable[..., Any], ctx: Context, *values: Any, **loop: A
     end = first + loop["body_nconsts"]
     if ctx.dim_var_values or test.out_avals[0].ndim:  # under vmap, the test has a result per lane
         return rule(ctx, *values, **loop)
-    hoisting = _Hoisting(ctx, lambda cpu, _, aval: routing.checks_before_while(cpu, aval.size))
+    hoisting = _Hoisting(ctx, lambda cpu, _, aval: checks.checks_before_while(cpu, aval.size))
     known = [_Known(at) if at < end else None for at in range(first, len(values))]
     unchecked = hoisting.without_checks(step, known)
 

@@ -24,7 +24,6 @@ from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Site, Typed
 from jax_maskops._plain.addressing import resolved
 from jax_maskops._plain.scatter import ties_with
-from jax_maskops._primitives import routing
 from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import (
     Batch,
@@ -35,6 +34,7 @@ from jax_maskops._primitives.kernel import (
     one_token,
 )
 from jax_maskops._primitives.ordering import ORDERING, is_ordering_of, no_ordering
+from jax_maskops._primitives.routing import cpu_forms, cuda
 from jax_maskops._primitives.self_checking import SelfChecking
 from jax_maskops._shapes.layout import Layout, Shape, Window
 
@@ -265,7 +265,7 @@ class Propagate(OnEdges, name="propagate"):
             edges,
             receivers=self.receivers,
             results=[Result(self._flat_shape(site.results[0].shape, edges), senders.dtype)],
-            deterministic=routing.must_repeat(self, site),
+            deterministic=cuda.must_repeat(self, site),
         )
 
     def _as_one_graph(self, token: Array, senders: Array, weights: Array, edges: Edges) -> Array:
@@ -377,7 +377,7 @@ class PropagateReduce(OnEdges, name="propagate_reduce"):
             results=[Result(self._flat_shape(shape, edges), own.dtype) for own in site.results],
             reduce=self.reduce,
             count_ties=self.count_ties,
-            deterministic=routing.must_repeat(self, site),
+            deterministic=cuda.must_repeat(self, site),
         )
 
     def plain(
@@ -447,7 +447,7 @@ class EdgeDot(OnEdges, name="edge_dot"):
         left, right = (self._gather(token, *end) for end in ends)
         products = self._where_tied(token, left * right, edges)
         first = edges.ids[0].ndim + self.head_rank
-        if routing.unrolls_dot(site, products.shape[first:]):
+        if cpu_forms.unrolls_dot(site, products.shape[first:]):
             terms = products.reshape(*products.shape[:first], math.prod(products.shape[first:]))
             dots = functools.reduce(lax.add, jnp.unstack(terms, axis=-1))
         else:

@@ -27,7 +27,7 @@ from jax_maskops._plain.gather import gather as plain_gather
 from jax_maskops._plain.means import divided, where_updated
 from jax_maskops._plain.runs import other_factors
 from jax_maskops._plain.targets import Targets
-from jax_maskops._primitives import assisted, routing
+from jax_maskops._primitives import assisted
 from jax_maskops._primitives.check import After
 from jax_maskops._primitives.kernel import (
     Batch,
@@ -40,6 +40,7 @@ from jax_maskops._primitives.kernel import (
     cpu_site,
     one_token,
 )
+from jax_maskops._primitives.routing import cpu_forms, cuda
 from jax_maskops._primitives.self_checking import SelfChecking
 from jax_maskops._shapes.layout import Layout, Shape, index_bounds
 
@@ -66,7 +67,7 @@ class Indexed(SelfChecking):
     def prepared(
         self, ctx: Context, cpu: Site, values: Sequence[ir.Value], has_check: bool
     ) -> Sequence[ir.Value]:
-        if not routing.stores_indices(self, cpu, has_check):
+        if not cpu_forms.stores_indices(self, cpu, has_check):
             return values
         first = len(values) - len(self.layout.indexed_axes)
         return [*values[:first], *map(per_module(ctx, KnownRanges).stored, values[first:])]
@@ -225,7 +226,7 @@ class Scatter(Indexed, name="scatter"):
         return self.include_self or (self.neutral_x and not self.count_ties)
 
     def lower(self, ctx: Context, *values: ir.Value) -> Sequence[ir.Value]:
-        if (site := cpu_site(ctx, values)) and routing.stores_repeated_rows(site):
+        if (site := cpu_site(ctx, values)) and cpu_forms.stores_repeated_rows(site):
             store_repeated_rows(dict(self.named(values))["updates"])
         return super().lower(ctx, *values)
 
@@ -245,10 +246,10 @@ class Scatter(Indexed, name="scatter"):
     def native(
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array
     ) -> list[Array]:
-        if axes := routing.axes_to_move_last(self, site):
+        if axes := cpu_forms.axes_to_move_last(self, site):
             rows = (site.compact_along(index, list(axes)) for index in indices)
             return self._with_last(axes, token, x, updates, *rows)
-        if routing.divides_sums(self, site):
+        if cpu_forms.divides_sums(self, site):
             return [self._sum_over_counts(site, token, x, updates, *indices)]
         return self._call(
             site,
@@ -260,7 +261,7 @@ class Scatter(Indexed, name="scatter"):
             reduce=self.reduce,
             include_self=self.combines_x,
             count_ties=self.count_ties,
-            deterministic=routing.must_repeat(self, site),
+            deterministic=cuda.must_repeat(self, site),
         )
 
     def _sum_over_counts(
@@ -276,7 +277,7 @@ class Scatter(Indexed, name="scatter"):
         safe = functools.partial(
             dataclasses.replace(kernel, own_check=()), token, first, updates, *indices
         )
-        where = routing.select_for(site, x, counts.shape, routing.BLENDED_SCATTER)
+        where = cpu_forms.select_for(site, x, counts.shape, cpu_forms.BLENDED_SCATTER)
         return where_updated(x, counts, self.include_self, where, lambda n: divided(total, n, safe))
 
     def _with_last(
@@ -296,14 +297,14 @@ class Scatter(Indexed, name="scatter"):
     ) -> list[Array]:
         if self.count_ties:
             return self._then_ties(site, token, x, updates, *indices)
-        if routing.splits_long_sum(self, site):
+        if cuda.splits_long_sum(self, site):
             return [assisted.long_sum(site, self.layout, x, updates, *indices)]
         targets = Targets(self.layout, x.shape, self._by_rows(site, indices))
         targets, updates = targets.squeezed(), lax.squeeze(updates, targets.trivial_axes)
-        if routing.flattens_scatter(self, site):
+        if cpu_forms.flattens_scatter(self, site):
             targets = targets.merged()
         result = self._plain(site, targets, x.reshape(targets.x_shape), updates)
-        if routing.stores_reduced(self, site):
+        if cpu_forms.stores_reduced(self, site):
             result = lax.optimization_barrier(result)
         return [result.reshape(x.shape)]
 
@@ -314,7 +315,9 @@ class Scatter(Indexed, name="scatter"):
         best = dataclasses.replace(self, count_ties=False)(token, x, updates, *indices)
         read = dataclasses.replace(self.gather().prefer_xla(), checked=True)
         # The kernels that take part tell subnormal numbers apart, which XLA's comparison does not.
-        ties_with = plain.ties_exactly if routing.counts_ties_apart(self, site) else plain.ties_with
+        ties_with = (
+            plain.ties_exactly if cpu_forms.counts_ties_apart(self, site) else plain.ties_with
+        )
         hits = ties_with(updates, read(token, best, *indices)).astype(np.uint32)
         own = constant(0, x.shape, np.uint32)
         if self.include_self:
@@ -329,12 +332,12 @@ class Scatter(Indexed, name="scatter"):
             devices=site.devices,
             neutral_x=self.neutral_x,
             deterministic=self.deterministic,
-            scales_on_overflow=routing.tries_bare_sum(self, site),
-            where=routing.select_for(site, x, targets.row_shape, routing.BLENDED_SCATTER),
+            scales_on_overflow=cpu_forms.tries_bare_sum(self, site),
+            where=cpu_forms.select_for(site, x, targets.row_shape, cpu_forms.BLENDED_SCATTER),
         )
         if self.unique:
             return scatter.assign(x, updates, superseded=jnp.array(False))
-        if routing.marks_superseded_by_kernel(self, site):
+        if cuda.marks_superseded_by_kernel(self, site):
             superseded = assisted.superseded(site, targets.layout, x, targets.indices)
             return scatter.assign(x, updates, superseded)
         if self.reduce == "assign":

@@ -27,7 +27,7 @@ from jax_maskops._lowering.place import loop_steps
 from jax_maskops._lowering.sharding import Aval, Axes
 from jax_maskops._lowering.site import Operand, Site
 from jax_maskops._lowering.uses import Uses
-from jax_maskops._primitives import routing
+from jax_maskops._primitives.routing import choice
 
 Result = jax.ShapeDtypeStruct
 Context = Any  # mlir.LoweringRuleContext, whose abstract values are all arrays here
@@ -371,7 +371,7 @@ def _lower(ctx: Context, *values: ir.Value, kernel: Kernel) -> Sequence[ir.Value
 
     def on_platform(platform: str, *operands: Array) -> list[Array]:
         site = dataclasses.replace(_site(platform, ctx, values), arrays=operands)
-        native = routing.uses_kernel(kernel, site)
+        native = choice.uses_kernel(kernel, site)
         return (kernel.native if native else kernel.plain)(site, *operands)
 
     @own_settings()

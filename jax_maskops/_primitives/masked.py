@@ -12,7 +12,6 @@ from jax_maskops import _dtypes
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Site, Typed
 from jax_maskops._plain.masked import Packing
-from jax_maskops._primitives import routing
 from jax_maskops._primitives.check import After
 from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import (
@@ -25,6 +24,7 @@ from jax_maskops._primitives.kernel import (
     constant_like,
     one_token,
 )
+from jax_maskops._primitives.routing import cpu_forms
 from jax_maskops._shapes.layout import Layout, Shape, Window
 
 
@@ -53,7 +53,9 @@ class Fill(Kernel, name="fill"):
         return site.call("fill", *map(site.compact, (x, mask, value)), overwrite=x)
 
     def plain(self, site: Site, x: Array, mask: Array, value: Array) -> list[Array]:
-        where = routing.select_for(site, x, site.operand(mask).compact_shape, routing.BLENDED_FILL)
+        where = cpu_forms.select_for(
+            site, x, site.operand(mask).compact_shape, cpu_forms.BLENDED_FILL
+        )
         return [where(mask, value, x)]
 
     def batched(self, batch: Batch, x: Array, *others: Array) -> list[Array]:
@@ -210,7 +212,7 @@ class Expand(Selection, name="expand"):
         return self._call(site, "expand", token, x, mask, flat, overwrite=x)
 
     def _added(self, site: Site, token: Array, x: Array, mask: Array, source: Array) -> Array:
-        if not routing.adds_by_rows(self, x):
+        if not cpu_forms.adds_by_rows(self, x):
             return self._expand()(token, x, mask, self._compress()(token, x, mask) + source)
         cell_axes = self.batch_rank, x.ndim - self.row_rank
         whole = broadcast(mask, (*x.shape[: cell_axes[1]], *mask.shape[cell_axes[1] :]))

@@ -15,9 +15,9 @@ from jax.extend.mlir import ir
 
 from jax_maskops._lowering.sharding import Aval, Axes
 from jax_maskops._lowering.site import Site, Typed
-from jax_maskops._primitives import routing
 from jax_maskops._primitives.indexed import Gather, Indexed, Scatter
 from jax_maskops._primitives.kernel import Batch, ByName, Context, Kernel, Result
+from jax_maskops._primitives.routing import cuda
 from jax_maskops._primitives.self_checking import SelfChecking
 
 ORDERING = ("ordering",)  # the label of its axis
@@ -128,7 +128,7 @@ class OrderedScatter(Ordered, Scatter, name="ordered_scatter"):
             reduce=self.reduce,
             include_self=self.combines_x,
             count_ties=self.count_ties,
-            deterministic=routing.must_repeat(self, site),
+            deterministic=cuda.must_repeat(self, site),
             **self.layout.attributes(x.shape, [ids.shape]),
         )
 

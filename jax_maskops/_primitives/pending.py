@@ -19,7 +19,7 @@ from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval
 from jax_maskops._lowering.site import Site
 from jax_maskops._lowering.uses import Uses
-from jax_maskops._primitives import routing
+from jax_maskops._primitives.routing import cpu_forms
 from jax_maskops._primitives.statuses import Range
 
 
@@ -88,7 +88,7 @@ class PendingCheck:
             return aval, value
         if self._cpu.mesh is None and is_argument(given := unrepeated(value)):
             return Aval(ir.RankedTensorType(given.type).shape, aval.dtype), given
-        return aval, self._known.stored(value) if routing.stores_checked(self._cpu) else value
+        return aval, self._known.stored(value) if cpu_forms.stores_checked(self._cpu) else value
 
     def _needed(self) -> tuple[list[int], ir.Value | None]:
         """The positions of the values to check, and the token of any check that covers another."""

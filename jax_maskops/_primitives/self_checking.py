@@ -8,9 +8,9 @@ from jax.extend.mlir import ir
 from jax_maskops._lowering.bounds import Bounds
 from jax_maskops._lowering.origins import is_constant
 from jax_maskops._lowering.site import Attribute, Site
-from jax_maskops._primitives import routing
 from jax_maskops._primitives.kernel import Context, Kernel, cpu_site
 from jax_maskops._primitives.pending import PendingCheck
+from jax_maskops._primitives.routing import choice
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class SelfChecking(Kernel):
         if not (cpu := cpu_site(ctx, values)):
             return super().lower(ctx, *values)
         kernel, pending = self, PendingCheck.waiting_for(ctx, values[0])
-        if pending and routing.can_check_itself(self, cpu) and (bounds := self.checked_bounds(cpu)):
+        if pending and choice.can_check_itself(self, cpu) and (bounds := self.checked_bounds(cpu)):
             own = pending.leave_to_kernel(cpu, values[-len(bounds) :], bounds)
             kernel = dataclasses.replace(self, own_check=tuple(own.items())) if own else self
         has_check = pending.can_fail() if pending else not is_constant(values[0])

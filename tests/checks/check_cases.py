@@ -8,7 +8,7 @@ import pytest
 from jax.sharding import AxisType
 
 import jax_maskops as mo
-from jax_maskops._primitives import routing
+from jax_maskops._primitives.routing import choice
 
 RUN_TIME = (jax.errors.JaxRuntimeError, ValueError)
 either_type = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
@@ -51,13 +51,13 @@ def error_of(function, *arguments):
 @pytest.fixture
 def host_callback(monkeypatch):
     """Checks take the route of a platform that has no back end. Yields those that have."""
-    uses_kernel, routed = routing.uses_kernel, []
+    uses_kernel, routed = choice.uses_kernel, []
 
     def without_checks(kernel, site):
         routed.extend([kernel] * (kernel.name == "check"))
         return kernel.name != "check" and uses_kernel(kernel, site)
 
-    monkeypatch.setattr(routing, "uses_kernel", without_checks)
+    monkeypatch.setattr(choice, "uses_kernel", without_checks)
     jax.clear_caches()
     yield routed
     jax.clear_caches()

@@ -9,7 +9,7 @@ import pytest
 from compiled_programs import kernels
 
 import jax_maskops as mo
-from jax_maskops._primitives import routing
+from jax_maskops._primitives.routing import choice, cpu_forms
 
 X, ROWS = np.ones((4096, 256), np.float32), np.arange(4096) % 2 == 0
 IDS, CELLS = np.arange(1024, dtype=np.int32), np.ones((4096, 256), bool)
@@ -235,17 +235,17 @@ def test_in_a_program(name):
 @pytest.mark.parametrize("name", ROUTES)
 def test_outside_any_program(name, monkeypatch):
     function, index, _, expected = ROUTES[name]
-    uses_kernel, found = routing.uses_kernel, []
+    uses_kernel, found = choice.uses_kernel, []
 
     def recorded(kernel, site):
         is_native = uses_kernel(kernel, site)
-        is_divided = kernel.name == "scatter" and routing.divides_sums(kernel, site)
+        is_divided = kernel.name == "scatter" and cpu_forms.divides_sums(kernel, site)
         is_composed = is_divided or getattr(kernel, "adds", False)
         if is_native and site.arrays and not is_composed:
             found.append(kernel.name)
         return is_native
 
-    monkeypatch.setattr(routing, "uses_kernel", recorded)
+    monkeypatch.setattr(choice, "uses_kernel", recorded)
     jax.clear_caches()
     with mo.options(mode="drop"):
         function(jnp.asarray(X), jnp.asarray(index))

@@ -1,0 +1,1 @@
+"""Every choice between two ways to compute one result, each with its named threshold."""
