@@ -178,3 +178,20 @@ def store_repeated_rows(value: ir.Value) -> None:
         ):
             with ir.InsertionPoint(producer):
                 producer.operands[0] = stablehlo.OptimizationBarrierOp([row]).results[0]
+
+
+def reduce_result(function: Any, combine: str, groups: np.ndarray) -> None:
+    """Has the devices in each row of `groups` combine what the function returns."""
+    with ir.InsertionPoint(end := terminator(function.entry_block)):
+        result = end.operands[0]
+        reduce = stablehlo.AllReduceOp(
+            [result.type],
+            [result],
+            ir.DenseElementsAttr.get(np.ascontiguousarray(groups, np.int64)),
+            channel_handle=stablehlo.ChannelHandle.get(1, 1),
+            use_global_device_ids=True,
+        )
+    scalar = ir.RankedTensorType.get((), result.type.element_type)
+    with ir.InsertionPoint(body := reduce.regions[0].blocks.append(scalar, scalar)):
+        stablehlo.return_([getattr(stablehlo, combine)(*body.arguments)])
+    end.operands[0] = reduce.result

@@ -80,6 +80,7 @@ class Site:
     manual_axes: frozenset[str]  # those of an enclosing shard_map
     uses: Uses
     steps: float = 0  # of the longest loop around it
+    is_exported: bool = False
     arrays: Sequence[Array] = ()  # the operands, while a form of the primitive is traced
 
     @property
@@ -118,7 +119,7 @@ class Site:
         kept = together if any(shape[axis] > 1 for axis in together) else ()
         return self.compact_along(array, [at for at in range(array.ndim) if at not in kept])
 
-    def compact_along(self, array: Array, axes: Sequence[int]) -> Array:
+    def compact_along(self, array: Array, axes: Collection[int]) -> Array:
         """An operand cut along those of `axes` that are broadcast."""
         shape = self.operand(array).compact_along(axes)
         return array if shape == array.shape else lax.slice(array, (0,) * array.ndim, shape)

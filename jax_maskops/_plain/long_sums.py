@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jax_maskops import _cpu
 from jax_maskops._plain import busy_cells
@@ -84,5 +85,8 @@ def _by_blocks(targets: Targets, x: Array, updates: Array, blocks: Blocks) -> Ar
     )
     tables = cells.scatter(lax.scatter_add, jnp.zeros(sizes, x.dtype), cut(updates))
     parts = busy_cells.split_digits(tables) if targets.most_duplicates > EXACT_COUNT else [tables]
-    totals = sum(part.sum(range(first, first + len(outer))) for part in parts)
+    return plus_totals(x, sum(part.sum(range(first, first + len(outer))) for part in parts))
+
+
+def plus_totals(x: Array, totals: ArrayLike) -> Array:
     return jnp.where(totals == 0, x, x + totals)  # adding 0 would flush a subnormal number

@@ -20,6 +20,9 @@ from jax_maskops._plain.targets import LAUNCH_COST, Targets
 from jax_maskops._shapes.layout import is_sparse
 
 MOST_NARROW_MEAN = 46_340  # operands; the remainders of more could overflow an int32
+# (targets, a sum or an extremum, updates) -> each cell's updates reduced, like `as_integers` for an
+# extremum of floats
+Totals = Callable[[Targets, str, Array], Array]
 
 
 def ties_with(values: Array, best: Array) -> Array:
@@ -29,6 +32,17 @@ def ties_with(values: Array, best: Array) -> Array:
 def ties_exactly(values: Array, best: Array) -> Array:
     own, other = (array.view(f"u{array.dtype.itemsize}") for array in (values, best))
     return (own == other) | ((own | other) << 1 == 0) | (values != values)
+
+
+def as_integers(reduce: str, floats: Array) -> Array:
+    """In the same order, apart from a NaN, which beats all others in this extremum."""
+    limits = np.iinfo(f"i{floats.dtype.itemsize}")
+    nan = limits.dtype.type(limits.max if reduce == "amax" else limits.min)
+    return jnp.where(floats != floats, nan, _reflected(floats.view(limits.dtype)))
+
+
+def _reflected(bits: Array) -> Array:
+    return jnp.where(bits < 0, bits ^ bits.dtype.type(np.iinfo(bits.dtype).max), bits)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +57,7 @@ class Scatter:
     deterministic: bool = False
     scales_on_overflow: bool = False  # a mean tries the bare sum first
     where: Select = jnp.where  # chooses between x's rows
+    totals: Totals | None = None  # replaces XLA's scatter
 
     def assign(self, x: Array, updates: Array, superseded: Array | None = None) -> Array:
         """`superseded` marks the updates that have a later duplicate, if that is known."""
@@ -139,6 +154,8 @@ class Scatter:
     def _combine(self, reduce: str, x: Array, updates: Array) -> Array:
         """In x's own type."""
         targets = self.targets
+        if self.totals:
+            return _JOINERS[reduce](x, self.totals(targets, reduce, updates))
         rounds = reduce in ("sum", "prod") and _dtypes.kind(x.dtype) in "fc"
         if self.deterministic and rounds and not self.in_order and targets.most_duplicates != 1:
             updates = self._merged(reduce, updates)
@@ -157,6 +174,9 @@ class Scatter:
 
     def _counts(self) -> Array:
         zeros = jnp.zeros(self.targets.row_shape, _dtypes.counter(self.targets.most_duplicates))
+        if self.totals:
+            rows = dataclasses.replace(self.targets, x_shape=zeros.shape)
+            return self.totals(rows, "sum", jnp.ones((1,) * rows.layout.rank, zeros.dtype))
         return self.targets.rows.scatter(lax.scatter_add, zeros, np.ones((), zeros.dtype))
 
     def _for_each_update(self, table: Array) -> Array:
@@ -165,17 +185,9 @@ class Scatter:
         return self.targets.rows.gather(table, checked=True)
 
     def _extremum_of_integers(self, reduce: str, x: Array, updates: Array) -> Array:
-        """Floats are compared as integers in the same order, among which a NaN beats all others."""
-        limits = np.iinfo(f"i{x.dtype.itemsize}")
-        nan = limits.dtype.type(limits.max if reduce == "amax" else limits.min)
-
-        def reflected(bits: Array) -> Array:
-            return jnp.where(bits < 0, bits ^ limits.dtype.type(limits.max), bits)
-
-        def ordered(values: Array) -> Array:
-            return jnp.where(values != values, nan, reflected(values.view(limits.dtype)))
-
-        return reflected(self._combine(reduce, ordered(x), ordered(updates))).view(x.dtype)
+        # `totals` converts its result instead of the updates.
+        updates = updates if self.totals else as_integers(reduce, updates)
+        return _reflected(self._combine(reduce, as_integers(reduce, x), updates)).view(x.dtype)
 
     def _mean(self, x: Array, updates: Array, counts: Array, given: np.dtype) -> Array:
         """x may be a scalar. `given` is the operands' type before they were widened."""
@@ -221,6 +233,7 @@ _SCATTERERS: dict[str, Callable[..., Array]] = {
     "amax": lax.scatter_max,
     "amin": lax.scatter_min,
 }
+_JOINERS = {"sum": long_sums.plus_totals, "amax": lax.max, "amin": lax.min}
 
 
 def _neutral(reduce: str, dtype: np.dtype) -> np.ndarray:

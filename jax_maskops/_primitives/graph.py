@@ -24,6 +24,8 @@ from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Site, Typed
 from jax_maskops._plain.addressing import resolved
 from jax_maskops._plain.scatter import ties_with
+from jax_maskops._primitives.check import UNCHECKED
+from jax_maskops._primitives.divided import on_each_shard
 from jax_maskops._primitives.indexed import Gather
 from jax_maskops._primitives.kernel import (
     Batch,
@@ -34,7 +36,7 @@ from jax_maskops._primitives.kernel import (
     one_token,
 )
 from jax_maskops._primitives.ordering import ORDERING, is_ordering_of, no_ordering
-from jax_maskops._primitives.routing import cpu_forms, cuda
+from jax_maskops._primitives.routing import cpu_forms, cuda, meshes
 from jax_maskops._primitives.self_checking import SelfChecking
 from jax_maskops._shapes.layout import Layout, Shape, Window
 
@@ -114,6 +116,11 @@ class OnEdges(SelfChecking):
             **self.options,
         )
         return kernel(token, senders, weights, *edges.operands)
+
+    def _on_each_shard(self, site: Site, factors: Sequence[Array], edges: Edges) -> Array:
+        """An ordering is of no use to a shard of the edges."""
+        operands = UNCHECKED, *factors, *edges.unordered().operands
+        return on_each_shard(site, self, self.axes(*operands), "add", *operands)
 
     def _labels(self, nodes: Aval, edges: Edges) -> "_Labels":
         rank = edges.ids[0].ndim - 1
@@ -297,6 +304,9 @@ class Propagate(OnEdges, name="propagate"):
     def plain(
         self, site: Site, token: Array, senders: Array, weights: Array, *edges: Array
     ) -> list[Array]:
+        if meshes.divides_edges(self, site):
+            factors = senders.astype(_dtypes.arithmetic(senders.dtype)), weights
+            return [self._on_each_shard(site, factors, Edges.of(edges)).astype(senders.dtype)]
         messages, ids = self._messages(token, senders, weights, Edges.of(edges))
         zeros = lax.squeeze(constant(0, site.results[0].shape, messages.dtype), self.pooled)
         add = self._rows(senders, ids, self.pooled).scatter("sum")
@@ -443,6 +453,8 @@ class EdgeDot(OnEdges, name="edge_dot"):
         self, site: Site, token: Array, senders: Array, receivers: Array, *operands: Array
     ) -> list[Array]:
         edges = Edges.of(operands)
+        if meshes.divides_edges(self, site):
+            return [self._on_each_shard(site, (senders, receivers), edges)]
         ends = list(zip((senders, receivers), edges.ids, strict=True))
         left, right = (self._gather(token, *end) for end in ends)
         products = self._where_tied(token, left * right, edges)

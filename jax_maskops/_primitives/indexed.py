@@ -28,7 +28,8 @@ from jax_maskops._plain.means import divided, where_updated
 from jax_maskops._plain.runs import other_factors
 from jax_maskops._plain.targets import Targets
 from jax_maskops._primitives import assisted
-from jax_maskops._primitives.check import After
+from jax_maskops._primitives.check import UNCHECKED, After
+from jax_maskops._primitives.divided import on_each_shard
 from jax_maskops._primitives.kernel import (
     Batch,
     ByName,
@@ -40,7 +41,7 @@ from jax_maskops._primitives.kernel import (
     cpu_site,
     one_token,
 )
-from jax_maskops._primitives.routing import cpu_forms, cuda
+from jax_maskops._primitives.routing import cpu_forms, cuda, meshes
 from jax_maskops._primitives.self_checking import SelfChecking
 from jax_maskops._shapes.layout import Layout, Shape, index_bounds
 
@@ -247,8 +248,8 @@ class Scatter(Indexed, name="scatter"):
         self, site: Site, token: Array, x: Array, updates: Array, *indices: Array
     ) -> list[Array]:
         if axes := cpu_forms.axes_to_move_last(self, site):
-            rows = (site.compact_along(index, list(axes)) for index in indices)
-            return self._with_last(axes, token, x, updates, *rows)
+            kernel = dataclasses.replace(self, implementation="ffi")
+            return kernel._with_last(site, axes, token, x, updates, *indices)
         if cpu_forms.divides_sums(self, site):
             return [self._sum_over_counts(site, token, x, updates, *indices)]
         return self._call(
@@ -281,14 +282,20 @@ class Scatter(Indexed, name="scatter"):
         return where_updated(x, counts, self.include_self, where, lambda n: divided(total, n, safe))
 
     def _with_last(
-        self, axes: frozenset[int], token: Array, x: Array, *others: Array
+        self,
+        site: Site,
+        axes: frozenset[int],
+        token: Array,
+        x: Array,
+        updates: Array,
+        *indices: Array,
     ) -> list[Array]:
         """The same kernel, on arrays in which the windows along these update axes come last."""
+        others = updates, *(site.compact_along(index, axes) for index in indices)
         moved = {x_axis for x_axis, own in self.layout.windows.items() if own.axis in axes}
         x_order = sorted(range(x.ndim), key=moved.__contains__)
         order = sorted(range(self.layout.rank), key=axes.__contains__)
-        layout = self.layout.reordered(x_order, order)
-        kernel = dataclasses.replace(self, layout=layout, implementation="ffi")
+        kernel = dataclasses.replace(self, layout=self.layout.reordered(x_order, order))
         results = kernel.bind(token, x.transpose(x_order), *(a.transpose(order) for a in others))
         return [result.transpose(np.argsort(x_order)) for result in results]
 
@@ -299,6 +306,8 @@ class Scatter(Indexed, name="scatter"):
             return self._then_ties(site, token, x, updates, *indices)
         if cuda.splits_long_sum(self, site):
             return [assisted.long_sum(site, self.layout, x, updates, *indices)]
+        if meshes.divides_scatter(self, site) and (axes := cpu_forms.axes_to_move_last(self, site)):
+            return self._with_last(site, axes, token, x, updates, *indices)
         targets = Targets(self.layout, x.shape, self._by_rows(site, indices))
         targets, updates = targets.squeezed(), lax.squeeze(updates, targets.trivial_axes)
         if cpu_forms.flattens_scatter(self, site):
@@ -325,6 +334,7 @@ class Scatter(Indexed, name="scatter"):
         return [best, jnp.maximum(self.scatter("sum")(token, own, hits, *indices), np.uint32(1))]
 
     def _plain(self, site: Site, targets: Targets, x: Array, updates: Array) -> Array:
+        totals = functools.partial(self._totals_of_shards, site)
         scatter = plain.Scatter(
             targets,
             in_order=site.platform == "cpu",
@@ -334,6 +344,7 @@ class Scatter(Indexed, name="scatter"):
             deterministic=self.deterministic,
             scales_on_overflow=cpu_forms.tries_bare_sum(self, site),
             where=cpu_forms.select_for(site, x, targets.row_shape, cpu_forms.BLENDED_SCATTER),
+            totals=totals if meshes.divides_scatter(self, site) else None,
         )
         if self.unique:
             return scatter.assign(x, updates, superseded=jnp.array(False))
@@ -343,6 +354,17 @@ class Scatter(Indexed, name="scatter"):
         if self.reduce == "assign":
             return scatter.assign(x, updates)
         return scatter.reduce(self.reduce, x, updates, self.combines_x)
+
+    def _totals_of_shards(self, site: Site, targets: Targets, reduce: str, updates: Array) -> Array:
+        """As `plain.Totals`. x takes no part, so it stays where it is."""
+        scatter = Scatter(targets.layout, reduce, neutral_x=True, **self.options)
+        empty = constant(_dtypes.identity(reduce, updates.dtype), targets.x_shape, updates.dtype)
+        axes = scatter._axes([scatter._like_x, scatter._like_updates], [scatter._like_x])
+        axes = axes._replace(summed=frozenset(targets.layout.scattered_axes))
+        combine = {"sum": "add", "amax": "maximum", "amin": "minimum"}[reduce]
+        return on_each_shard(
+            site, _OnShard(scatter), axes, combine, UNCHECKED, empty, updates, *targets.indices
+        )
 
     def mapped_at(self, batch: Batch, operands: Sequence[Array]) -> tuple[list[Array], int]:
         """x keeps its mapped axis where it is, since a transposed x is not updated in place."""
@@ -400,6 +422,18 @@ class Scatter(Indexed, name="scatter"):
         rows = dataclasses.replace(self, layout=self.layout.compacted())
         table = rows.scatter("amax")(token, constant(0, shape, order.dtype), order, *indices)
         return rows.gather()(token, table, *indices) == order
+
+
+@dataclasses.dataclass(frozen=True)
+class _OnShard:
+    """A scatter whose results devices can combine without losing a NaN."""
+
+    scatter: Scatter
+
+    def __call__(self, *operands: Array) -> Array:
+        reduce, totals = self.scatter.reduce, self.scatter(*operands)
+        is_float_extremum = reduce != "sum" and _dtypes.kind(totals.dtype) == "f"
+        return plain.as_integers(reduce, totals) if is_float_extremum else totals
 
 
 @dataclasses.dataclass(frozen=True)

@@ -355,7 +355,8 @@ def _site(platform: str, ctx: Context, values: Sequence[ir.Value]) -> Site:
             mesh = context.abstract_mesh or AbstractMesh((context.num_devices,), ("all",), auto)
     pairs = zip(ctx.avals_in, values, strict=True)
     operands = [Operand(aval.shape, aval.dtype, value) for aval, value in pairs]
-    return Site(platform, operands, ctx.avals_out, mesh, manual_axes, Uses(ctx), loop_steps(ctx))
+    around = Uses(ctx), loop_steps(ctx), ctx.module_context.lowering_parameters.for_export
+    return Site(platform, operands, ctx.avals_out, mesh, manual_axes, *around)
 
 
 def cpu_site(ctx: Context, values: Sequence[ir.Value], explicit: bool = False) -> Site | None:
