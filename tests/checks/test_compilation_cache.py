@@ -1,4 +1,4 @@
-"""A program with checks is found in JAX's persistent cache by the next process."""
+"""A program with checks or kernels on shards is in JAX's persistent cache for the next process."""
 
 import os
 import subprocess
@@ -19,6 +19,9 @@ for implementation in (None, "xla"):
                 function(ids).block_until_ready()
             except (jax.errors.JaxRuntimeError, mo.CheckError) as error:
                 events.append("raised" if "index 5 is out of range" in str(error) else "")
+ids = jax.device_put(np.zeros(1 << 17, np.int32), where)
+divided = jax.jit(lambda ids: mo.segment_max(ids, ids, 2)).lower(ids).compile()
+assert "maskops_scatter" in divided.as_text()
 print(*map(events.count, ["raised", "compile_requests_use_cache", "cache_hits"]))
 """
 

@@ -10,6 +10,7 @@ from jax.sharding import AxisType
 from transformation_cases import CASES, FUNCTIONAL, assert_close, named, over, raises_bad_input
 
 import jax_maskops as mo
+from jax_maskops._primitives.routing import cpu, meshes
 
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 SCALAR_REDUCTION = ("all-reduce", ())
@@ -124,6 +125,15 @@ def combines_updates(case):
 def test_updates_sharded_along_the_scattered_axis_are_reduced_locally(case, kind):
     compiled = run_sharded(case, square_mesh(kind), {"e": "p", "f": "q"}, "drop")
     assert operations(compiled) == {"all-reduce"}
+
+
+@pytest.mark.parametrize("split", [{"e": "p", "f": "q"}, {"n": "p", "e": "p", "b": "q"}], ids=str)
+@over(FUNCTIONAL, combines_updates)
+def test_kernels_on_the_shards_of_an_auto_mesh(case, split, monkeypatch):
+    monkeypatch.setattr(meshes, "_pays", lambda *sizes: True)
+    monkeypatch.setattr(cpu, "prefers_kernel", lambda kernel, site: True)
+    compiled = run_sharded(case, square_mesh(AUTO), split, "raise")
+    assert set(kernels(compiled.as_text())) - {"check"}
 
 
 @over(FUNCTIONAL)
@@ -290,7 +300,7 @@ def shard(request):
         yield lambda array: jax.device_put(array, P("p"))
 
 
-def test_the_default_sums_each_shard_with_a_kernel_only_on_explicit_axes(shard):
+def test_only_explicit_axes_sum_wide_rows_with_a_kernel_on_each_shard(shard):
     data, ids = shard(np.ones((4096, 64), np.float32)), shard(np.arange(4096) % 8)
     compiled = (
         jax.jit(lambda *arrays: mo.segment_sum(*arrays, 8, mode="drop")).lower(data, ids).compile()

@@ -23,6 +23,15 @@ def assert_only_the_owner_of_a_bad_index_raises_under_checked(mesh):
     assert np.asarray(totals[0]).tolist() == [0, 2]
 
 
+def assert_kernels_sum_the_shards_of_both_processes(mesh):
+    everywhere = np.arange(1 << 17, dtype=np.int32) >> 14
+    where = jax.NamedSharding(mesh, jax.P("p"))
+    ids = jax.make_array_from_callback(everywhere.shape, where, everywhere.__getitem__)
+    compiled = jax.jit(lambda ids: mo.segment_sum(ids, ids, 8)).lower(ids).compile()
+    assert "maskops_scatter" in compiled.as_text()
+    assert np.asarray(compiled(ids)).tolist() == [n << 14 for n in range(8)]
+
+
 def main(port, process):
     jax.config.update("jax_num_cpu_devices", 2)
     address = f"127.0.0.1:{port}"
@@ -52,6 +61,7 @@ def main(port, process):
             found = process_allgather(function(*placed(case, "raise")), tiled=True)
             assert_close(found, jax.tree.map(np.asarray, case.expected(*case.inputs())))
         assert_only_the_owner_of_a_bad_index_raises_under_checked(mesh)
+        assert_kernels_sum_the_shards_of_both_processes(mesh)
     print(f"process {jax.process_index()} of {jax.process_count()} agrees")
 
 
