@@ -118,6 +118,29 @@ class Targets:
         x_shape = (*self.x_shape[before], math.prod(self.bounds), *self.x_shape[after])
         return Targets(layout, x_shape, [self.numbers()], flat=True)
 
+    def rows_last(self, updates: Array) -> tuple["Targets", Array]:
+        """With the updates as one list of rows, if XLA's scatter would transpose them into one.
+
+        Ahead of any branch, that step fuses with whatever computes them.
+        """
+        scattered, windows = self.layout.scattered_axes, self.layout.window_axes
+        order = (*scattered, *windows)
+        if order == tuple(sorted(order)) or math.prod(self.index_shape) != self.most_duplicates:
+            return self, updates
+
+        def listed(array: Array, shape: Shape) -> Array:
+            moved = jnp.broadcast_to(array, shape).transpose(order)
+            return lax.collapse(moved, 0, len(scattered))
+
+        targets = tuple(
+            w and w._replace(axis=1 + windows.index(w.axis)) for w in self.layout.targets
+        )
+        layout = Layout(targets, 1 + len(windows), self.layout.wrap)
+        indices = [listed(index, self.index_shape) for index in self.indices]
+        return dataclasses.replace(self, layout=layout, indices=indices), listed(
+            updates, self.update_shape
+        )
+
     def numbered(self, numbers: Array) -> "Targets":
         """The same x, at the cells that have these numbers."""
         layout = dataclasses.replace(self.layout, wrap=False)

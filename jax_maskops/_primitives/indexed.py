@@ -311,7 +311,7 @@ class Scatter(Indexed, name="scatter"):
         targets = Targets(self.layout, x.shape, self._by_rows(site, indices))
         targets, updates = targets.squeezed(), lax.squeeze(updates, targets.trivial_axes)
         if cpu_forms.flattens_scatter(self, site):
-            targets = targets.merged()
+            targets, updates = targets.merged().rows_last(updates)
         result = self._plain(site, targets, x.reshape(targets.x_shape), updates)
         if cpu_forms.stores_reduced(self, site):
             result = lax.optimization_barrier(result)
