@@ -168,14 +168,10 @@ struct TiedExtremum {
   static MASKOPS_INLINE Acc lift(T value) { return {bits_as<Bits>(convert<Float>(value)), 1}; }
   static MASKOPS_INLINE Acc combine(Acc a, Acc b) {
     const Float left = bits_as<Float>(a.best), right = bits_as<Float>(b.best);
-    if (is_nan(left) || is_nan(right)) [[unlikely]] {
-      return {is_nan(left) ? a.best : b.best,
-              (is_nan(left) ? a.ties : 0) + (is_nan(right) ? b.ties : 0)};
-    }
-    const Float best = (kMax ? left > right : left < right) ? left : right;
-    const Bits keep = -Bits(kMax ? left >= right : left <= right);
-    const Bits take = -Bits(kMax ? left <= right : left >= right);
-    return {bits_as<Bits>(best), (a.ties & keep) + (b.ties & take)};
+    const Bits keep = -Bits((kMax ? left >= right : left <= right) | is_nan(left));
+    const Bits take = -Bits((kMax ? left <= right : left >= right) | is_nan(right));
+    return {bits_as<Bits>(Extremum<Float, kMax>::combine(left, right)),
+            (a.ties & keep) + (b.ties & take)};
   }
   static MASKOPS_INLINE T lower(Acc acc, int64_t) { return convert<T>(bits_as<Float>(acc.best)); }
 };

@@ -72,7 +72,8 @@ void for_stretches(const Indexed& indexed, int64_t item, bool staged, Pool pool,
       }
       walk.targets(begin, end, [&](int64_t entry, const int64_t* targets, int64_t count) {
         for (int64_t i = 0; i < count; i += rows) {
-          visit({(entry + i) * width, targets + i, std::min(rows, count - i), walk.rows()});
+          const int64_t own = std::min(rows, count - i);
+          visit({(entry + i) * width, targets + i, own, walk.rows(), nullptr, count - i - own});
         }
       });
     });
@@ -112,7 +113,7 @@ void gather_ties(const Call& call, Pool pool) {
     return write_stretches(p.indexed, p.out, pool, [&](const Stretch& stretch, char* to) {
       loops().keep_tied_rows(p.out.dtype, to, p.shares.data, p.best.data,
                              p.updates.at(stretch.first), stretch.targets, stretch.count,
-                             stretch.rows.width);
+                             stretch.following, stretch.rows.width);
     });
   }
   for_stretches(p.indexed, p.out.item, true, pool, [&](const Stretch& stretch) {

@@ -22,6 +22,7 @@ struct Stretch {
   int64_t count;
   RowLayout rows;
   const Lines* lines = nullptr;  // in place of `targets`
+  int64_t following = 0;         // further targets, whose rows may be fetched ahead
 };
 
 // Covers the update space with stretches, in parallel. If `staged`, each has at most kStagedBytes

@@ -313,7 +313,8 @@ struct Loops {
                     int64_t n);
   // The same for dense rows, with those of `shares` and `best` at `targets`, or 0 if dropped.
   void (*keep_tied_rows)(DType, char* out, const char* shares, const char* best,
-                         const char* updates, const int64_t* targets, int64_t count, int64_t width);
+                         const char* updates, const int64_t* targets, int64_t count,
+                         int64_t following, int64_t width);
   // Sets out, at each source, to the product of its target's earlier updates, which it keeps in
   // `products`. Reversed, it multiplies out by the product of the later ones.
   void (*running_product)(DType, char* products, char* out, const Entries&, const RowLayout&,

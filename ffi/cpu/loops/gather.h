@@ -99,7 +99,7 @@ inline void keep_ties(DType dtype, char* result, const char* share_data, const c
 
 inline void keep_tied_rows(DType dtype, char* result, const char* share_data, const char* best_data,
                            const char* update_data, const int64_t* targets, int64_t count,
-                           int64_t width) {
+                           int64_t following, int64_t width) {
   visit_float(dtype, [=]<class T>(Tag<T>) {
     const T* shares = reinterpret_cast<const T*>(share_data);
     const T* best = reinterpret_cast<const T*>(best_data);
@@ -112,7 +112,8 @@ inline void keep_tied_rows(DType dtype, char* result, const char* share_data, co
         memset(out, 0, width * sizeof(T));
         continue;
       }
-      const int64_t later = i + ahead < count && targets[i + ahead] >= 0 ? targets[i + ahead] : at;
+      const bool is_known = i + ahead < count + following;
+      const int64_t later = is_known && targets[i + ahead] >= 0 ? targets[i + ahead] : at;
       for_columns<T>(
           width,
           [=](int64_t w, auto) MASKOPS_INLINE_LAMBDA {
