@@ -109,6 +109,7 @@ struct RowLayout {
   bool far_targets = false;  // too many for the cache, so worth prefetching
   bool long_source = false;  // too long for the shared cache
   bool has_runs = false;     // neighbouring entries often share a target
+  bool is_cached = false;    // targets are near and the source is short, so nothing is prefetched
 };
 
 // A block of single elements under one int32 index array, read as it is, which spares the most

@@ -39,6 +39,8 @@ constexpr int64_t kSharedCacheBytes = 8 << 20, kLargestCacheBytes = 24 << 20;
 constexpr int64_t kVeryWideRowBytes = 256;
 // With this many updates of each row, it pays to prepare for writing it only once.
 constexpr int64_t kRepeats = 2;
+// The same for few rows, or narrow ones in the cache, which cost little more to write than to note.
+constexpr int64_t kCheapRepeats = 6, kCheapRowBytes = 32;
 
 // Each piece costs a pass over its table. So a second one needs this many updates of each element,
 // and more for wide rows, which are quick to update.
@@ -123,7 +125,12 @@ Strategy strategy_for(const ScatterProblem& problem, const Indexed& tile, const 
       !measures.is_wide && !is_sparse(tile) && measures.duplicates < kLeastRunBesideTable;
   if (ascending && (in_place || !has_short_runs)) return kRuns;
   const bool repeats = measures.duplicates >= kRepeats;
-  if (problem.reduce == Reduce::kAssign) return repeats && tile.has_rows() ? kLastWriters : kDirect;
+  if (problem.reduce == Reduce::kAssign) {
+    const bool is_cheap = measures.updates < 2 * kTaskUpdates ||
+                          (measures.row_bytes <= kCheapRowBytes && measures.is_cached);
+    const bool pays = measures.duplicates >= (is_cheap ? kCheapRepeats : kRepeats);
+    return pays && tile.has_rows() ? kLastWriters : kDirect;
+  }
   if (is_too_sparse_for_tables(problem, tile)) return in_place ? kDirect : kSort;
   if (!in_place) return measures.is_wide && !measures.is_cached ? kSort : kTables;
   if (repeats && measures.row_bytes >= kVeryWideRowBytes &&

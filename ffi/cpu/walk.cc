@@ -8,6 +8,8 @@ namespace {
 
 // As many 4-byte elements as fill half of L2, and twice the largest shared cache.
 constexpr int64_t kFarElements = 128 << 10, kLongElements = 16 << 20;
+// As many as are likely to be left in the shared cache by whatever wrote them.
+constexpr int64_t kCachedElements = 2 << 20;
 
 }  // namespace
 
@@ -16,6 +18,7 @@ Walk::Walk(Indexed indexed, bool by_rows, const char* source)
   Space& space = indexed_.space;
   rows_.far_targets = indexed_.reachable_elements() > kFarElements;
   rows_.long_source = space.count() > kLongElements;
+  rows_.is_cached = !rows_.far_targets && space.count() <= kCachedElements;
   if (!by_rows) return;
   rows_.width = space.inner_size();
   rows_.source_step = space.inner_stride(Indexed::kSource);

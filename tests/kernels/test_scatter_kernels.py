@@ -113,7 +113,8 @@ PROBLEMS = {
     "along many columns": ("DTTT", elements, (300, 641), 0, (503, 641)),
     "along tall columns": ("DDTT", elements, (70_001, 5), 0, (60_013, 5)),
     "along a middle axis": ("DDTT", elements, (7, 40, 67), 1, (6, 1_100, 65)),
-    "rows of 3": ("LTTT", rows, (50_021, 3), 0, 110_003),
+    "rows of 3": ("DTTT", rows, (50_021, 3), 0, 110_003),
+    "rows of 3, repeated": ("LTTT", rows, (15_013, 3), 0, 110_003),
     "rows of 3, as many": ("DDTT", rows, (150_001, 3), 0, 100_003, "hot"),
     "rows of 16, few": ("LTTT", rows, (11, 16), 0, 20_011),
     "rows of 65": ("DDSS", rows, (9_001, 65), 0, 5_003),
@@ -468,3 +469,17 @@ def test_integer_message_passing(edges, width):
     np.add.at(wanted, receivers, weights[:, None] * data[senders])
     got = mo.gather_segment_sum(data, senders, receivers, 4, weights=weights, **OPTIONS)
     assert np.array_equal(got, wanted[:4])
+
+
+@pytest.mark.parametrize("reduce", ["assign", "sum", "amax"])
+@pytest.mark.parametrize("width", [8, 16, 31, 63])
+@pytest.mark.parametrize(("cells", "is_cached"), [(400, True), (20_000, False)])
+def test_rows_in_the_cache_and_beyond_it(cells, is_cached, width, reduce):
+    rng = np.random.default_rng(0)
+    problem = rows(rng, (cells, width), 0, 700)
+    index = problem.indices[0] % cells  # a block with a bad index takes another loop
+    problem = problem._replace(targets=cells_of(problem.x_shape)[index])
+    x, updates = (draw(rng, (count, width), reduce, np.float32) for count in (cells, 700))
+    with reaching("direct", is_cached=is_cached):
+        found = np.asarray(problem.write(x, updates, reduce, True, index))
+    np.testing.assert_array_equal(found.ravel(), expected(problem, x, updates, reduce))

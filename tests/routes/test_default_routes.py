@@ -76,6 +76,24 @@ ROUTES = {
         ["gather"],
         ["gather"],
     ),
+    "as many scalars as are computed": (
+        lambda x, i: mo.at(jnp.tile(x[0, :64], 1024) * 2)[jnp.tile(i, 64)].get() * 2,
+        IDS,
+        [],
+        ["gather"],
+    ),
+    "few rows over others": (
+        lambda x, i: mo.index_copy(x[:256, :4], 0, i % 256, x[:1024, :4]),
+        IDS,
+        [],
+        [],
+    ),
+    "few rows filled": (
+        lambda x, i: mo.index_fill(x[:256, :4], 0, i % 256, 1),
+        IDS,
+        ["scatter"],
+        ["scatter"],
+    ),
     "fewer scalars": (lambda x, i: mo.at(x[0])[jnp.tile(i, 63)].get() * 2, IDS, [], ["gather"]),
     "scalars by bytes": (
         lambda x, i: mo.at(x[0])[jnp.tile(i, 64)].get() * 2,

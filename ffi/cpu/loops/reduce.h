@@ -177,6 +177,21 @@ void combine_tiny_rows(typename R::Acc* cells, const int32_t* indices,
   for (; i < count; ++i) combine(i);
 }
 
+// The same for wider rows that are in the cache, where each prefetch would only delay a load.
+template <class R>
+[[gnu::noinline]] void combine_cached_rows(typename R::Acc* cells, const int32_t* indices,
+                                           const typename R::Value* values, int64_t count,
+                                           int64_t any_width) {
+  const auto each = [=](auto width) MASKOPS_INLINE_LAMBDA {
+    for (int64_t i = 0; i < count; ++i) {
+      for_columns<typename R::Value>(
+          width, [acc = cells + indices[i] * width, row = values + i * width](int64_t w, auto few)
+                     MASKOPS_INLINE_LAMBDA { acc[w] = R::combine(acc[w], lift<R, few>(row[w])); });
+    }
+  };
+  any_width == 8 ? each(Step<8>()) : any_width == 16 ? each(Step<16>()) : each(any_width);
+}
+
 // For dense rows that two blocks of kCount columns more than cover. Both are read before either is
 // written, so the columns that they share get the same result twice.
 template <class R, int kCount, class SourceStep>
@@ -238,14 +253,18 @@ void combine_entries(char* data, const Entries& block, const RowLayout& layout) 
 
   if constexpr (kTakesNarrowRows<R> && (sizeof(Acc) == sizeof(T) || std::is_same_v<Acc, double>)) {
     const RawIndices raw = entries.raw;
-    if (rows.width <= 4 && !entries.targets && !entries.sources && rows.target_step == 1 &&
-        rows.source_step == 1 && entries.source_step == rows.width &&
-        raw.stride * rows.target_scale == rows.width) {
-      const auto each = rows.width == 2   ? combine_tiny_rows<R, 2>
-                        : rows.width == 3 ? combine_tiny_rows<R, 3>
-                                          : combine_tiny_rows<R, 4>;
-      return each(cells + raw.first * rows.target_scale, raw.indices, values + entries.first_source,
-                  entries.count, rows.far_targets);
+    if (!entries.targets && !entries.sources && rows.target_step == 1 && rows.source_step == 1 &&
+        entries.source_step == rows.width && raw.stride * rows.target_scale == rows.width) {
+      Acc* table = cells + raw.first * rows.target_scale;
+      const T* first = values + entries.first_source;
+      if (rows.width <= 4) {
+        const auto each = rows.width == 2   ? combine_tiny_rows<R, 2>
+                          : rows.width == 3 ? combine_tiny_rows<R, 3>
+                                            : combine_tiny_rows<R, 4>;
+        return each(table, raw.indices, first, entries.count, rows.far_targets);
+      }
+      if (rows.is_cached && (rows.width == 8 || rows.width >= 16))
+        return combine_cached_rows<R>(table, raw.indices, first, entries.count, rows.width);
     }
   }
 

@@ -40,7 +40,7 @@ struct Widened {
           data + stage.column * rows.target_step * int64_t{sizeof(typename Wide::Acc)},
           {own.targets, nullptr, 0, stage.columns, own.count, own.raw},
           {reinterpret_cast<const char*>(staged), stage.columns, 1, rows.target_step,
-           rows.target_scale, rows.far_targets, false, rows.has_runs});
+           rows.target_scale, rows.far_targets, false, rows.has_runs, !rows.far_targets});
     });
   }
 

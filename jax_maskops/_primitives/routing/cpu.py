@@ -12,7 +12,7 @@ from jax_maskops import _cpu
 from jax_maskops._lowering.site import Operand, Site, Typed
 from jax_maskops._plain.masked import MASKED_ROW
 from jax_maskops._plain.targets import MOST_FUSED
-from jax_maskops._primitives.routing.cpu_forms import FEW_INDICES, TINY_X, counts_ties_apart
+from jax_maskops._primitives.routing.cpu_forms import FEW_INDICES, counts_ties_apart
 from jax_maskops._primitives.routing.sizes import (
     extent,
     inner_run,
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from jax_maskops._primitives.masked import Compress, Count, Expand, Fill, Selection
 
 # Up to these sizes, XLA is done in the time that it takes to enter a kernel.
-TINY_SCATTER_INDICES, TINY_GATHER_INDICES = 128, 256
-TINY_ELEMENTS, TINY_COPY_BYTES = 768, 64 << 10
+TINY_SCATTER_INDICES, TINY_LIST_INDICES, TINY_GATHER_INDICES = 256, 2048, 256
+TINY_ELEMENTS, TINY_WRITE_BYTES, TINY_COPY_BYTES = 768, 256 << 10, 512 << 10
 TINY_READ, TINY_READ_BYTES = 1 << 11, 256 << 10  # elements, and bytes in long rows
 TINY_COMPRESS, TINY_EXPAND, TINY_SHARED_MASK = 4, 12, 32  # elements of each problem in a batch
 # XLA compiles a loop of cheap steps to one piece of code, unless a kernel is among them.
@@ -65,7 +65,9 @@ def _is_cheap_step(kernel: Kernel, site: Site) -> bool:
     )
 
 
-def _scatter(scatter: Scatter, site: Site, token: Operand, x: Operand, *others: Operand) -> bool:
+def _scatter(
+    scatter: Scatter, site: Site, token: Operand, x: Operand, updates: Operand, *others: Operand
+) -> bool:
     """Always, unless the call is tiny, and in a loop or a single XLA scatter in its plain form."""
     if counts_ties_apart(scatter, site):
         return False
@@ -73,12 +75,15 @@ def _scatter(scatter: Scatter, site: Site, token: Operand, x: Operand, *others: 
     if not is_one_scatter(scatter, x):
         is_few = work.entries <= MOST_FUSED and not scatter.count_ties
         return not (site.steps > 1 and is_few and work.points <= TINY_ELEMENTS)
+    if x.size * x.dtype.itemsize > TINY_COPY_BYTES and not x.overwritable:
+        return True  # the kernel copies x on several threads
     is_dense = all(window.step == 1 for window in scatter.layout.windows.values())
-    copies_rows = scatter.reduce == "assign" and is_dense
-    most = TINY_COPY_BYTES // x.dtype.itemsize if copies_rows else TINY_ELEMENTS
-    if work.entries > TINY_SCATTER_INDICES or work.points > most:
-        return True
-    return x.size > TINY_X and not x.overwritable
+    if scatter.reduce != "assign" or not is_dense:
+        return work.entries > TINY_SCATTER_INDICES or work.points > TINY_ELEMENTS
+    # XLA would first build broadcast rows, and stack several indices.
+    is_list = len(work.indices) == 1 and math.prod(updates.compact_shape) == work.points
+    most = TINY_LIST_INDICES if is_list else TINY_SCATTER_INDICES
+    return work.entries > most or work.points * x.dtype.itemsize > TINY_WRITE_BYTES
 
 
 def _gather(gather: Gather, site: Site, token: Operand, x: Operand, *indices: Operand) -> bool:
@@ -102,7 +107,7 @@ def _gather(gather: Gather, site: Site, token: Operand, x: Operand, *indices: Op
     # XLA would stack several indices first, and check even one in a pass of its own.
     is_short = row <= STACKED_ROW if indices[1:] else row == 1 and indices[0].dtype == np.int32
     if is_short and entries >= FEW_INDICES:
-        return True
+        return points > x.size or site.is_in_memory(x)
     if points >= STORED_READ and _library_reads(site, x, row):
         return True
     # XLA reads columns with the indices first, and transposes them again for each use.
