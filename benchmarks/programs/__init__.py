@@ -1,6 +1,7 @@
 """Whole programs, each written once over a set of operations: ours, or hand-written jnp."""
 
 from benchmarks.programs import (
+    estimation,
     fragments,
     graphs,
     language,
@@ -19,6 +20,7 @@ from benchmarks.programs.ops import PROGRAMS
 
 __all__ = [
     "PROGRAMS",
+    "estimation",
     "fragments",
     "graphs",
     "language",

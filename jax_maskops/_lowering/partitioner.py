@@ -5,6 +5,7 @@ then never found in the persistent compilation cache.
 """
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -36,17 +37,13 @@ class Job:
 
 
 # By the key in their call, with their operands' shapes, which the call has without broadcast axes.
-_jobs: dict[bytes, tuple[Job, list[Shape]]] = {}
+_jobs: dict[bytes, tuple[Job, Sequence[Shape]]] = {}
 
 
 def emit(job: Job, whole: Sequence[Operand], result: Typed) -> ir.Value:
     """A call that stands for the job until XLA partitions the program."""
-    shapes = [own.shape for own in whole]
-    operands = [jax.ShapeDtypeStruct(own.compact_shape, own.dtype) for own in whole]
-    # A cached program must not outlive a change to the code that replaces this call.
-    code = _module(job, shapes, operands, Grid(job.devices))
-    key = hashlib.sha256(f"{job}{shapes}{code}".encode()).hexdigest()
-    _jobs[key.encode()] = job, shapes
+    operands = tuple(jax.ShapeDtypeStruct(own.compact_shape, own.dtype) for own in whole)
+    key = _registered(job, tuple(own.shape for own in whole), operands)
     values = [
         stablehlo.slice(own.value, [0] * len(own.shape), own.compact_shape, [1] * len(own.shape))
         for own in whole
@@ -55,6 +52,15 @@ def emit(job: Job, whole: Sequence[Operand], result: Typed) -> ir.Value:
     call = stablehlo.CustomCallOp([tensor], values, _TARGET, backend_config=ir.StringAttr.get(key))
     call.attributes["sdy.sharding_rule"] = _rule(job.axes, [*operands, result])
     return call.result
+
+
+@functools.cache
+def _registered(job: Job, whole: tuple[Shape, ...], operands: tuple[Typed, ...]) -> str:
+    """The job's key. A cached program must not outlive a change to the code that it stands for."""
+    code = _module(job, whole, operands, Grid(job.devices))
+    key = hashlib.sha256(f"{job}{whole}{code}".encode()).hexdigest()
+    _jobs[key.encode()] = job, whole
+    return key
 
 
 def _rule(axes: Axes, arrays: Sequence[Typed]) -> ir.Attribute:

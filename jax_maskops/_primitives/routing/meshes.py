@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from jax_maskops._lowering.site import Site
 from jax_maskops._primitives.routing import cpu
 from jax_maskops._primitives.routing.machines import has_cpu_kernels
-from jax_maskops._primitives.routing.sizes import extent, is_one_scatter, message_elements
+from jax_maskops._primitives.routing.sizes import extent, message_elements
 
 if TYPE_CHECKING:
     from jax_maskops._primitives.graph import OnEdges
@@ -23,7 +23,7 @@ def divides_scatter(scatter: Scatter, site: Site) -> bool:
     if scatter.reduce in ("assign", "prod") or not _can_divide(scatter, site):
         return False
     work, layout = extent(scatter, site), scatter.layout
-    if scatter.reduce == "sum" and is_one_scatter(scatter, work.x) and work.row >= STREAMED_ROW:
+    if scatter.reduce in ("sum", "mean") and work.row >= STREAMED_ROW:
         return False
     longest = max((work.index_shape[axis] for axis in layout.scattered_axes), default=1)
     is_whole = all(window.whole for window in layout.windows.values())
