@@ -32,12 +32,8 @@ class Grid:
             places = np.unravel_index(np.argsort(sharding.tile_assignment_devices()), tiles)
             for label, size, count, part in zip(labels, operand.shape, tiles, places, strict=False):
                 finer = cls(devices, {label: part, **grid.parts})
-                if (
-                    count > 1
-                    and size % count == 0
-                    and label not in axes.coupled
-                    and finer._is_even()
-                ):
+                is_usable = count > 1 and size % count == 0 and label not in axes.coupled
+                if is_usable and finer._is_even():
                     grid = finer
         return grid
 

@@ -68,9 +68,8 @@ def _rule(axes: Axes, arrays: Sequence[Typed]) -> ir.Attribute:
     factors: dict[tuple[Hashable, int], int] = {}
 
     def mapping(labels: Labels, array: Typed) -> ir.Attribute:
-        numbers = [
-            factors.setdefault(own, len(factors)) for own in zip(labels, array.shape, strict=True)
-        ]
+        axes = zip(labels, array.shape, strict=True)
+        numbers = [factors.setdefault(axis, len(factors)) for axis in axes]
         return sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([number]) for number in numbers])
 
     *operands, result = map(mapping, [*axes.operands, *axes.results], arrays)
@@ -83,14 +82,9 @@ def _partition(shapes: Any, shardings: Any, result: Any, _wanted: Any, key: byte
     job, whole = _jobs[key]
     operands = [jax.ShapeDtypeStruct(own.dimensions(), own.numpy_dtype()) for own in shapes]
     grid = Grid.following(job.devices, job.axes, operands, shardings)
-    return (
-        mlir.module_to_bytecode(_module(job, whole, operands, grid)),
-        [
-            grid.sharding(*pair)
-            for pair in zip(job.axes.operands, (a.shape for a in operands), strict=True)
-        ],
-        grid.sharding(job.axes.results[0], result.dimensions()),
-    )
+    needed = list(map(grid.sharding, job.axes.operands, (own.shape for own in operands)))
+    code = mlir.module_to_bytecode(_module(job, whole, operands, grid))
+    return code, needed, grid.sharding(job.axes.results[0], result.dimensions())
 
 
 def _module(job: Job, whole: Sequence[Shape], operands: Sequence[Typed], grid: Grid) -> ir.Module:

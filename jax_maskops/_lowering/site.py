@@ -80,7 +80,7 @@ class Site:
     manual_axes: frozenset[str]  # those of an enclosing shard_map
     uses: Uses
     steps: float = 0  # of the longest loop around it
-    is_exported: bool = False
+    is_for_own_cpu: bool = False  # the whole program is, and this process will compile it
     arrays: Sequence[Array] = ()  # the operands, while a form of the primitive is traced
 
     @property

@@ -123,7 +123,8 @@ class Targets:
 
         Ahead of any branch, that step fuses with whatever computes them.
         """
-        scattered, windows = self.layout.scattered_axes, self.layout.window_axes
+        layout = self.layout
+        scattered, windows = layout.scattered_axes, layout.window_axes
         order = (*scattered, *windows)
         if order == tuple(sorted(order)) or math.prod(self.index_shape) != self.most_duplicates:
             return self, updates
@@ -132,14 +133,11 @@ class Targets:
             moved = jnp.broadcast_to(array, shape).transpose(order)
             return lax.collapse(moved, 0, len(scattered))
 
-        targets = tuple(
-            w and w._replace(axis=1 + windows.index(w.axis)) for w in self.layout.targets
-        )
-        layout = Layout(targets, 1 + len(windows), self.layout.wrap)
+        moved = (own and own._replace(axis=1 + windows.index(own.axis)) for own in layout.targets)
         indices = [listed(index, self.index_shape) for index in self.indices]
-        return dataclasses.replace(self, layout=layout, indices=indices), listed(
-            updates, self.update_shape
-        )
+        rows = Layout(tuple(moved), 1 + len(windows), layout.wrap)
+        targets = dataclasses.replace(self, layout=rows, indices=indices)
+        return targets, listed(updates, self.update_shape)
 
     def numbered(self, numbers: Array) -> "Targets":
         """The same x, at the cells that have these numbers."""

@@ -22,7 +22,7 @@ from jax_maskops._lowering.ranges import KnownRanges
 from jax_maskops._lowering.sharding import Aval, Axes, Labels
 from jax_maskops._lowering.site import Site, Typed
 from jax_maskops._plain import scatter as plain
-from jax_maskops._plain.addressing import positions
+from jax_maskops._plain.addressing import ALL, positions
 from jax_maskops._plain.gather import gather as plain_gather
 from jax_maskops._plain.means import divided, where_updated
 from jax_maskops._plain.runs import other_factors
@@ -324,9 +324,8 @@ class Scatter(Indexed, name="scatter"):
         best = dataclasses.replace(self, count_ties=False)(token, x, updates, *indices)
         read = dataclasses.replace(self.gather().prefer_xla(), checked=True)
         # The kernels that take part tell subnormal numbers apart, which XLA's comparison does not.
-        ties_with = (
-            plain.ties_exactly if cpu_forms.counts_ties_apart(self, site) else plain.ties_with
-        )
+        is_exact = cpu_forms.counts_ties_apart(self, site)
+        ties_with = plain.ties_exactly if is_exact else plain.ties_with
         hits = ties_with(updates, read(token, best, *indices)).astype(np.uint32)
         own = constant(0, x.shape, np.uint32)
         if self.include_self:
@@ -357,6 +356,7 @@ class Scatter(Indexed, name="scatter"):
 
     def _totals_of_shards(self, site: Site, targets: Targets, reduce: str, updates: Array) -> Array:
         """As `plain.Totals`. x takes no part, so it stays where it is."""
+        assert targets.keep is ALL  # only a sparse update leaves entries out
         scatter = Scatter(targets.layout, reduce, neutral_x=True, **self.options)
         empty = constant(_dtypes.identity(reduce, updates.dtype), targets.x_shape, updates.dtype)
         axes = scatter._axes([scatter._like_x, scatter._like_updates], [scatter._like_x])

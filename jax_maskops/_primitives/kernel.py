@@ -355,7 +355,9 @@ def _site(platform: str, ctx: Context, values: Sequence[ir.Value]) -> Site:
             mesh = context.abstract_mesh or AbstractMesh((context.num_devices,), ("all",), auto)
     pairs = zip(ctx.avals_in, values, strict=True)
     operands = [Operand(aval.shape, aval.dtype, value) for aval, value in pairs]
-    around = Uses(ctx), loop_steps(ctx), ctx.module_context.lowering_parameters.for_export
+    module = ctx.module_context
+    is_own = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
+    around = Uses(ctx), loop_steps(ctx), is_own
     return Site(platform, operands, ctx.avals_out, mesh, manual_axes, *around)
 
 

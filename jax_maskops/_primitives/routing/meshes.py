@@ -31,11 +31,8 @@ def divides_scatter(scatter: Scatter, site: Site) -> bool:
 
 
 def divides_edges(kernel: OnEdges, site: Site) -> bool:
-    if (
-        kernel.name.endswith("ties")
-        or not _can_divide(kernel, site)
-        or not cpu.prefers_kernel(kernel, site)
-    ):
+    has_ties = kernel.name.endswith("_ties")
+    if has_ties or not _can_divide(kernel, site) or not cpu.prefers_kernel(kernel, site):
         return False
     _token, senders, *others = site.operands
     receivers = site.results[0] if kernel.name.startswith("propagate") else others[0]
@@ -46,7 +43,7 @@ def divides_edges(kernel: OnEdges, site: Site) -> bool:
 
 def _can_divide(kernel: Kernel, site: Site) -> bool:
     """An export could not hold the code, which is written only when the program is compiled."""
-    is_auto = site.partitioned and not site.manual_axes and not site.is_exported
+    is_auto = site.partitioned and not site.manual_axes and site.is_for_own_cpu
     return is_auto and kernel.implementation is None and has_cpu_kernels(site)
 
 
