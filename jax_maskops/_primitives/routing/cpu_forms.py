@@ -34,8 +34,8 @@ TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a
 DIVIDED_ROWS, DIVIDED_X = range(2, 17), 1 << 14  # widths and sizes at which a mean is two sums
 SCALED_ROW = 16  # elements; beside fewer, looking up the scale of a mean takes long
 UNROLLED_DOT = 16  # the most terms that are spelt out
-# XLA's select of short rows is a branch. Up to these widths, it loses even if that is predicted, or
-# where it depends on which cells of a scatter happen to be empty.
+# XLA's select of short rows is a branch. Up to these widths, mispredicting it costs far more than a
+# blend loses where the mask of a fill, or the empty cells of a scatter, can be foreseen.
 BLENDED_FILL, BLENDED_SCATTER = 4, 8
 
 
