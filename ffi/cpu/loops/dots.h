@@ -56,9 +56,13 @@ void dot_rows(const EdgeRows& given_rows, const EdgeList& given_edges) {
     const T *a = sender(rows.senders, i), *b = receiver(rows.receivers, i);
     const T *later_a = sender(rows.senders, i + ahead),
             *later_b = receiver(rows.receivers, i + ahead);
+    // Asking again for a row that is on its way would hold up the others that come from memory.
+    const bool repeats =
+        rows.far_rows && edges.receivers[i + ahead] == edges.receivers[i + ahead - 1];
     const auto fetch = [=](int64_t column) MASKOPS_INLINE_LAMBDA {
       prefetch_lines(rows.far_rows, [=](auto prefetch) MASKOPS_INLINE_LAMBDA {
-        prefetch(later_a + column), prefetch(later_b + column);
+        prefetch(later_a + column);
+        if (!repeats) prefetch(later_b + column);
         if (!kTied) return;
         prefetch(sender(rows.ties.senders, i + ahead) + column);
         prefetch(receiver(rows.ties.receivers, i + ahead) + column);
