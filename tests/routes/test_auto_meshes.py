@@ -135,12 +135,22 @@ def test_in_a_loop_with_a_check():
         (reduced("sum"), np.zeros((ROWS + 4, WIDTH), np.float32), DATA),
         (reduced("sum"), np.tile(TABLE, 4), np.tile(DATA, 4)),
         (reduced("sum"), TABLE[:, :2], DATA[:, :2]),
+        (lambda x, ids, new: mo.at(x)[jnp.tile(ids, 4)].max(new.ravel()), DATA[:, 0], DATA),
         (reduced("prod"), TABLE, np.sign(DATA)),
         (lambda x, ids, new: mo.index_add(x, 0, ids[1:], new[1:]), TABLE, DATA),
         (lambda x, ids, new: mo.at(x)[ids, 1:].add(new[:, 1:]), TABLE, DATA),
         (mo.options(implementation="xla")(reduced("sum")), TABLE, DATA),
     ],
-    ids=["large x", "wide rows", "few", "product", "uneven", "part of a row", "on request"],
+    ids=[
+        "large x",
+        "wide rows",
+        "few",
+        "maxima",
+        "product",
+        "uneven",
+        "part of a row",
+        "on request",
+    ],
 )
 def test_what_is_left_to_xla(function, x, new):
     assert not kernels(run(function, [x, IDS, new], BY_ROWS).as_text())

@@ -16,18 +16,24 @@ if TYPE_CHECKING:
     from jax_maskops._primitives.kernel import Kernel
 
 DIVIDED_UPDATES = 1 << 16  # fewer take less time than the devices do to meet
-STREAMED_ROW = 16  # elements; XLA adds such rows as quickly as a kernel that has no spare core
+# A kernel has no spare core here. XLA is then as quick at sums of rows of this many elements, and
+# at extrema of a vector whose cells get fewer than this many updates each.
+STREAMED_ROW, COMPARED_DUPLICATES = 16, 16
 
 
 def divides_scatter(scatter: Scatter, site: Site) -> bool:
     if scatter.reduce in ("assign", "prod") or not _can_divide(scatter, site):
         return False
     work, layout = extent(scatter, site), scatter.layout
-    if scatter.reduce in ("sum", "mean") and work.row >= STREAMED_ROW:
-        return False
+    if scatter.reduce in ("sum", "mean"):
+        is_as_quick = work.row >= STREAMED_ROW
+    else:
+        is_list = work.row == len(work.indices) == 1 and not layout.windows
+        is_as_quick = is_list and work.points < COMPARED_DUPLICATES * work.x.size
     longest = max((work.index_shape[axis] for axis in layout.scattered_axes), default=1)
     is_whole = all(window.whole for window in layout.windows.values())
-    return is_whole and longest % site.devices == 0 and _pays(work.points, work.x.size)
+    is_even = longest % site.devices == 0
+    return is_whole and is_even and not is_as_quick and _pays(work.points, work.x.size)
 
 
 def divides_edges(kernel: OnEdges, site: Site) -> bool:
