@@ -1,17 +1,9 @@
 """Where a range check runs: before a loop, after many of its steps, or in each."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from jax_maskops._lowering.site import Site
-from jax_maskops._primitives.routing.machines import (
-    has_cpu_kernels,
-)
-
-if TYPE_CHECKING:
-    pass
+from jax_maskops._primitives.routing.machines import has_cpu_kernels
 
 # A CPU loop carries this many indices for less than a check costs.
 CARRIED_INDICES, CARRIED_ON_MESH, REDUCED_INDICES = 1 << 10, 1 << 16, 64

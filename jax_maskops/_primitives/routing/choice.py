@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING
 from jax_maskops._lowering.backends import BACKENDS, warn_of_plain_jax, why_no_cuda
 from jax_maskops._lowering.site import Site
 from jax_maskops._primitives.routing import cpu, cuda
-from jax_maskops._primitives.routing.machines import (
-    has_cpu_kernels,
-    why_no_kernel,
-)
+from jax_maskops._primitives.routing.machines import has_cpu_kernels, why_no_kernel
 
 if TYPE_CHECKING:
     from jax_maskops._primitives.kernel import Kernel

@@ -16,11 +16,7 @@ from jax_maskops._primitives.routing.machines import (
     has_cuda_kernels,
     why_no_kernel,
 )
-from jax_maskops._primitives.routing.sizes import (
-    Extent,
-    extent,
-    inner_run,
-)
+from jax_maskops._primitives.routing.sizes import Extent, extent, inner_run
 from jax_maskops._shapes.layout import SPARSE, Shape
 
 if TYPE_CHECKING:

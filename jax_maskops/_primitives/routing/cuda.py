@@ -14,14 +14,8 @@ from jax_maskops import _dtypes
 from jax_maskops._lowering.site import Operand, Site, Typed
 from jax_maskops._plain.long_sums import LONG_SUM
 from jax_maskops._plain.targets import LAUNCH_COST
-from jax_maskops._primitives.routing.machines import (
-    has_cuda_kernels,
-)
-from jax_maskops._primitives.routing.sizes import (
-    extent,
-    is_one_scatter,
-    message_elements,
-)
+from jax_maskops._primitives.routing.machines import has_cuda_kernels
+from jax_maskops._primitives.routing.sizes import extent, is_one_scatter, message_elements
 
 if TYPE_CHECKING:
     from jax_maskops._primitives.graph import OnEdges, Propagate

@@ -1,15 +1,8 @@
 """Which kernels there are for a site."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from jax_maskops import _dtypes
 from jax_maskops._lowering.backends import BACKENDS, why_no_cuda
 from jax_maskops._lowering.site import Site, Typed
-
-if TYPE_CHECKING:
-    pass
 
 
 def why_no_kernel(site: Site) -> str | None:
