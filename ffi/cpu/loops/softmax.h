@@ -5,23 +5,30 @@
 
 namespace maskops::cpu::MASKOPS_LEVEL {
 
-// e^x for x <= 88, within 2 ulp, or 0 where that would be subnormal. NaN stays NaN.
-MASKOPS_INLINE float exponential(float x) {
+// e^x within 2 ulp, for x from -87 to 88. NaN stays NaN.
+MASKOPS_INLINE float exponential_in_range(float x) {
   // x = k ln 2 + r. Adding 1.5 * 2^23 rounds k to an integer, and leaves it in the low bits.
   constexpr float kRounder = 0x1.8p23f;
   const float shifted = x * 1.44269504f + kRounder, k = shifted - kRounder;
   // The first part of ln 2 is short enough for its product to be exact.
-  const float r = x - k * 0x1.62e4p-1f - k * 0x1.7f7d1cp-20f;
-  const float tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
-  const float series = 1.f + (r + r * r * (0.5f + r * (1.f / 6 + r * tail)));
-  const float power = bits_as<float>((bits_as<uint32_t>(shifted) + 127u) << 23);
-  return x < -87.f ? 0.f : series * power;
+  const float r = x - k * 0x1.62e4p-1f - k * 0x1.7f7d1cp-20f, r2 = r * r;
+  // A minimax fit, in two halves that need not wait for each other.
+  const float low = r + r2 * (0.49999994f + r * 0.1666652f);
+  const float high = r2 * r2 * (0.041668393f + r * 0.008368781f + r2 * 0.0013814467f);
+  return (1.f + (low + high)) * bits_as<float>((bits_as<uint32_t>(shifted) + 127u) << 23);
+}
+
+// For x <= 88. It is 0 where it would be subnormal.
+MASKOPS_INLINE float exponential(float x) {
+  const float value = exponential_in_range(x);
+  return x < -87.f ? 0.f : value;
 }
 
 // Within e^-60 and e^60, no term is subnormal and no sum of them overflows.
 MASKOPS_INLINE float unshifted_exponential(float x) {
-  const bool moderate = (__builtin_fabsf(x) <= 60.f) | (x == -__builtin_inff());
-  return exponential(moderate ? x : __builtin_nanf(""));
+  const float value = exponential_in_range(x);
+  const float otherwise = x == -__builtin_inff() ? 0.f : __builtin_nanf("");
+  return __builtin_fabsf(x) <= 60.f ? value : otherwise;
 }
 
 inline void unshifted_exponentials(float* out, const float* data, int64_t n) {
