@@ -2,7 +2,7 @@ add_library(maskops_cpu STATIC
   ascending.cc check.cc edge_dot.cc fill.cc gather.cc in_order.cc levels.cc list_cells.cc long_sums.cc memory.cc
   ordering.cc other_factors.cc plan.cc pool.cc propagate.cc propagate_narrow.cc scatter.cc
   scatter_last_writers.cc scatter_ordered.cc scatter_runs.cc scatter_sort.cc scatter_tables.cc
-  selection.cc softmax.cc tile_cells.cc tiles.cc walk.cc writer.cc)
+  selection.cc short_axes.cc softmax.cc tile_cells.cc tiles.cc walk.cc writer.cc)
 target_link_libraries(maskops_cpu PUBLIC maskops_common)
 target_precompile_headers(maskops_cpu PRIVATE memory.h walk.h)
 

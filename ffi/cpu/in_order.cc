@@ -45,6 +45,7 @@ void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, i
   int64_t* const own_counts = counts_apart ? nullptr : counts;
   record_choice("owners_at_work", owners);
   record_choice("counts_apart", counts_apart);
+  record_choice("has_short_axes", walk.has_short_axes());
   record_choice("is_cached", walk.rows().is_cached);
   LongSums long_sums;
   if (scatter.plan.guards_long_sums) {

@@ -6,6 +6,7 @@
 #include "common/masked.h"
 #include "cpu/kernels.h"
 #include "cpu/levels.h"
+#include "cpu/mask_runs.h"
 #include "cpu/writer.h"
 
 namespace maskops::cpu {
@@ -13,75 +14,9 @@ namespace {
 
 using enum Selection::Operand;
 
-// The mask of one problem, seen as runs of cells.
-class MaskRuns {
- public:
-  MaskRuns(const Selection& selection, int64_t problem)
-      : cells_(selection.cells),
-        mask_(reinterpret_cast<const uint8_t*>(
-            selection.mask.at(selection.batch.offset(problem, kMask)))) {}
-
-  // Covers [begin, end) in order with mixed(cell, n, mask bytes) and uniform(cell, n, selected).
-  template <class Mixed, class Uniform>
-  void visit(int64_t begin, int64_t end, Mixed mixed, Uniform uniform) const {
-    if (cells_.rank() > 1 && cells_.inner_size() < kGroup) return stage(begin, end, mixed);
-    if (cells_.inner_stride(kMask) != 0) {
-      return cells_.for_each_run(begin, end, [&](int64_t cell, int64_t n, auto offset_of) {
-        mixed(cell, n, mask_ + offset_of(kMask));
-      });
-    }
-    bool selected = false;
-    cells_.for_each_run(begin, end, [&](int64_t cell, int64_t, auto offset_of) {
-      if (bool(mask_[offset_of(kMask)]) == selected) return;
-      if (cell > begin) uniform(begin, cell - begin, selected);
-      begin = cell;
-      selected = !selected;
-    });
-    if (end > begin) uniform(begin, end - begin, selected);
-  }
-
-  int64_t count(int64_t begin, int64_t end) const {
-    int64_t total = 0;
-    visit(
-        begin, end,
-        [&](int64_t, int64_t n, const uint8_t* mask) { total += loops().count(mask, n); },
-        [&](int64_t, int64_t n, bool selected) { total += selected ? n : 0; });
-    return total;
-  }
-
- private:
-  // Runs too short for the vector loops are spelt out, a few thousand cells at a time.
-  template <class Mixed>
-  void stage(int64_t begin, int64_t end, Mixed mixed) const {
-    constexpr int64_t kStaged = 4096;
-    uint8_t staged[kStaged + kGroup];
-    for (; begin < end; begin += kStaged) {
-      const int64_t n = std::min(kStaged, end - begin);
-      cells_.for_each_block(begin, begin + n, n, [&](int64_t cell, int64_t rows, int64_t length) {
-        spell_out(staged + (cell - begin), mask_ + cells_.offset(cell, kMask), rows, length);
-      });
-      mixed(begin, n, staged);
-    }
-  }
-
-  // Writes the mask of some rows. It may write up to 15 bytes more.
-  void spell_out(uint8_t* to, const uint8_t* from, int64_t rows, int64_t length) const {
-    const int64_t row_step = cells_.inner_stride(kMask, 1), all = rows * length;
-    if (cells_.inner_stride(kMask) == 0) {
-      for (int64_t at = 0; at < all; at += length, from += row_step) {
-        for (int64_t i = 0; i < length; i += 16) memset(to + at + i, *from, 16);
-      }
-    } else {
-      // Axes that run on evenly are merged, so these rows share their mask.
-      memcpy(to, from, length);
-      for (int64_t done = length; done < all; done *= 2)
-        memcpy(to + done, to, std::min(done, all - done));
-    }
-  }
-
-  const Space& cells_;
-  const uint8_t* mask_;
-};
+MaskRuns runs_of(const Selection& selection, int64_t problem) {
+  return {selection.cells, selection.mask.at(selection.batch.offset(problem, kMask))};
+}
 
 // Calls move(problem, runs, begin, end, first, last) for each chunk of cells [begin, end), whose
 // selected cells pair with packed elements from `first` on; `last` is where the next chunk's begin.
@@ -90,7 +25,7 @@ template <class Move, class Done>
 void for_each_chunk(const Selection& selection, Pool pool, Move move, Done done) {
   const int64_t cells = selection.cells.count(), bytes = cells * (2 * selection.x.item + 1);
   pool.for_problems(selection.batch.count(), bytes + 64, [&](int64_t problem, Pool pool) {
-    const MaskRuns runs(selection, problem);
+    const MaskRuns runs = runs_of(selection, problem);
     const int64_t chunks = pool.tasks_for(bytes);
     if (chunks == 1) return done(problem, move(problem, runs, 0, cells, 0, selection.length), pool);
 

@@ -11,6 +11,10 @@ constexpr int64_t kFarElements = 128 << 10, kLongElements = 16 << 20;
 // As many as are likely to be left in the shared cache by whatever wrote them.
 constexpr int64_t kCachedElements = 2 << 20;
 
+void write_out(int64_t* __restrict out, ShortAxes::Pattern pattern, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) out[i] = pattern.first + pattern.steps[i];
+}
+
 }  // namespace
 
 Walk::Walk(Indexed indexed, bool by_rows, const char* source)
@@ -19,11 +23,13 @@ Walk::Walk(Indexed indexed, bool by_rows, const char* source)
   rows_.far_targets = indexed_.reachable_elements() > kFarElements;
   rows_.long_source = space.count() > kLongElements;
   rows_.is_cached = !rows_.far_targets && space.count() <= kCachedElements;
-  if (!by_rows) return;
-  rows_.width = space.inner_size();
-  rows_.source_step = space.inner_stride(Indexed::kSource);
-  rows_.target_step = space.inner_stride(Indexed::kTarget);
-  space.pop();
+  if (by_rows) {
+    rows_.width = space.inner_size();
+    rows_.source_step = space.inner_stride(Indexed::kSource);
+    rows_.target_step = space.inner_stride(Indexed::kTarget);
+    space.pop();
+  }
+  if (ShortAxes::suits(space)) short_axes_.emplace(space);
 }
 
 Ramp Walk::ramp(int64_t entry, int operand) const {
@@ -46,18 +52,26 @@ std::pair<int64_t, int64_t> Walk::target_range() const {
 void Walk::targets_at(std::span<const int64_t> entries, int64_t* targets) const {
   const Space& space = indexed_.space;
   const int64_t count = entries.size();
-  int64_t offsets[kMostEntries], values[kMostEntries];
+  int64_t offsets[kMostEntries];
   for (int64_t i = 0; i < count; ++i) targets[i] = space.offset(entries[i], Indexed::kTarget);
   for (size_t k = 0; k < indexed_.indices.size(); ++k) {
-    const Array& index = indexed_.indices[k].values;
     for (int64_t i = 0; i < count; ++i) offsets[i] = space.offset(entries[i], Indexed::kIndex + k);
-    IndexBlock block = index_block(0, k);
-    block.data = reinterpret_cast<char*>(values);
-    block.ramp = {0, 0, 1};
-    loops().gather(index.item, reinterpret_cast<char*>(values), index.data, offsets, count,
-                   {nullptr, 1, 1, 1, 1});
-    loops().add_index(index.dtype, targets, 1, count, block, nullptr);
+    add_index_at(k, 0, offsets, count, targets);
   }
+}
+
+bool Walk::add_index_at(size_t k, int64_t first, const int64_t* offsets, int64_t count,
+                        int64_t* targets) const {
+  const Array& index = indexed_.indices[k].values;
+  alignas(64) char values[kMostEntries * sizeof(int64_t)];
+  loops().gather(index.item, values, index.at(first), offsets, count, {nullptr, 1, 1, 1, 1});
+  return add_dense_index(k, values, count, targets);
+}
+
+bool Walk::add_dense_index(size_t k, const char* values, int64_t count, int64_t* targets) const {
+  const IndexArray& index = indexed_.indices[k];
+  return loops().add_index(index.values.dtype, targets, 1, count,
+                           {values, {0, 0, 1}, index.bound, index.stride, index.wrap_by}, nullptr);
 }
 
 void Walk::combine(const Combine& loop, char* target, int64_t begin, int64_t end) const {
@@ -90,7 +104,8 @@ std::optional<Entries> Walk::raw_block(int64_t entry, int64_t count) const {
 }
 
 bool Walk::has_int32_line() const {
-  return indexed_.indices.size() == 1 && indexed_.indices[0].values.dtype == DType::kS32 &&
+  return !short_axes_ && indexed_.indices.size() == 1 &&
+         indexed_.indices[0].values.dtype == DType::kS32 &&
          indexed_.space.inner_stride(Indexed::kIndex) == 1;
 }
 
@@ -102,6 +117,7 @@ IndexBlock Walk::index_block(int64_t entry, size_t k) const {
 }
 
 bool Walk::decode(int64_t* targets, int64_t entry, int64_t rows, int64_t columns) const {
+  if (short_axes_) return decode_pattern(targets, entry, columns);
   const Ramp windows = ramp(entry, Indexed::kTarget);
   if (indexed_.indices.empty()) loops().ramp(targets, rows, columns, windows);
   bool dropped = false;
@@ -113,12 +129,28 @@ bool Walk::decode(int64_t* targets, int64_t entry, int64_t rows, int64_t columns
   return dropped;
 }
 
+bool Walk::decode_pattern(int64_t* targets, int64_t entry, int64_t count) const {
+  write_out(targets, short_axes_->pattern(indexed_.space, entry, Indexed::kTarget), count);
+  bool dropped = false;
+  for (size_t k = 0; k < indexed_.indices.size(); ++k) {
+    const auto own = short_axes_->pattern(indexed_.space, entry, Indexed::kIndex + k);
+    const char* first = indexed_.indices[k].values.at(own.first + own.steps[0]);
+    dropped |= own.is_dense ? add_dense_index(k, first, count, targets)
+                            : add_index_at(k, own.first, own.steps, count, targets);
+  }
+  if (dropped) index_block(entry, 0).note_bad_index();
+  return dropped;
+}
+
 Entries Walk::pair_up(int64_t* targets, int64_t* sources, int64_t entry, int64_t rows,
                       int64_t columns) const {
   const Ramp from = ramp(entry, Indexed::kSource);
   Entries block = {targets, nullptr, from.first, from.column_step, rows * columns};
   const bool dropped = decode(targets, entry, rows, columns);
-  if (rows > 1 && from.row_step != columns * from.column_step) {
+  if (short_axes_) {
+    const auto pattern = short_axes_->pattern(indexed_.space, entry, Indexed::kSource);
+    if (!pattern.is_dense) write_out(sources, pattern, columns), block.sources = sources;
+  } else if (rows > 1 && from.row_step != columns * from.column_step) {
     loops().ramp(sources, rows, columns, from);
     block.sources = sources;
   }

@@ -7,6 +7,7 @@
 
 #include "common/indexed.h"
 #include "cpu/levels.h"
+#include "cpu/short_axes.h"
 
 namespace maskops::cpu {
 
@@ -17,6 +18,7 @@ class Walk {
 
   const RowLayout& rows() const { return rows_; }
   int64_t entries() const { return indexed_.space.count(); }
+  bool has_short_axes() const { return short_axes_.has_value(); }
   int64_t last_source() const { return indexed_.space.offset(entries() - 1, Indexed::kSource); }
 
   // No target is below the first or above the second.
@@ -30,11 +32,10 @@ class Walk {
   template <class Visit>
   void targets(int64_t begin, int64_t end, Visit visit) const {
     alignas(64) int64_t targets[kMostEntries];
-    indexed_.space.for_each_block(begin, end, kMostEntries,
-                                  [&](int64_t at, int64_t rows, int64_t n) {
-                                    decode(targets, at, rows, n);
-                                    visit(at, targets, rows * n);
-                                  });
+    for_each_block(begin, end, [&](int64_t at, int64_t rows, int64_t n) {
+      decode(targets, at, rows, n);
+      visit(at, targets, rows * n);
+    });
   }
 
   // Covers entries [begin, end) in order with visit(Entries), leaving out those with a bad index.
@@ -42,22 +43,20 @@ class Walk {
   template <class Visit>
   void pairs(int64_t begin, int64_t end, Visit visit) const {
     alignas(64) int64_t targets[kMostEntries], sources[kMostEntries];
-    indexed_.space.for_each_block(begin, end, kMostEntries,
-                                  [&](int64_t at, int64_t rows, int64_t n) {
-                                    const Entries block = pair_up(targets, sources, at, rows, n);
-                                    if (block.count > 0) visit(block);
-                                  });
+    for_each_block(begin, end, [&](int64_t at, int64_t rows, int64_t n) {
+      const Entries block = pair_up(targets, sources, at, rows, n);
+      if (block.count > 0) visit(block);
+    });
   }
 
   // As pairs(), but blocks that can have RawIndices do, which spares working out their targets.
   template <class Visit>
   void raw_pairs(int64_t begin, int64_t end, Visit visit) const {
-    indexed_.space.for_each_block(
-        begin, end, kMostEntries, [&](int64_t at, int64_t rows, int64_t n) {
-          const std::optional<Entries> block = rows == 1 ? raw_block(at, n) : std::nullopt;
-          if (!block) return pairs(at, at + rows * n, visit);
-          if (block->count > 0) visit(*block);
-        });
+    for_each_block(begin, end, [&](int64_t at, int64_t rows, int64_t n) {
+      const std::optional<Entries> block = rows == 1 ? raw_block(at, n) : std::nullopt;
+      if (!block) return pairs(at, at + rows * n, visit);
+      if (block->count > 0) visit(*block);
+    });
   }
 
   // As pairs(), leaving out those with a target outside [low, high) too.
@@ -96,24 +95,37 @@ class Walk {
     std::vector<int64_t> starts;
     for (int64_t end = entries(); end > 0; starts.clear()) {
       const int64_t begin = std::max<int64_t>(end - 8 * kMostEntries, 0);
-      indexed_.space.for_each_block(begin, end, kMostEntries,
-                                    [&](int64_t at, int64_t, int64_t) { starts.push_back(at); });
+      for_each_block(begin, end, [&](int64_t at, int64_t, int64_t) { starts.push_back(at); });
       for (auto at = starts.rbegin(); at != starts.rend(); end = *at++) pairs(*at, end, visit);
     }
   }
 
  private:
+  // Covers entries [begin, end) in order with visit(first entry, rows, columns). With short axes,
+  // a block is one row that follows their pattern.
+  template <class Visit>
+  void for_each_block(int64_t begin, int64_t end, Visit visit) const {
+    if (!short_axes_) return indexed_.space.for_each_block(begin, end, kMostEntries, visit);
+    short_axes_->for_each_block(begin, end, [&](int64_t at, int64_t n) { visit(at, 1, n); });
+  }
+
   Ramp ramp(int64_t entry, int operand) const;
   IndexBlock index_block(int64_t entry, size_t k) const;
   // For entries along the inner axis, if they can have RawIndices or are all dropped.
   std::optional<Entries> raw_block(int64_t entry, int64_t count) const;
   bool has_int32_line() const;
   bool decode(int64_t* targets, int64_t entry, int64_t rows, int64_t columns) const;
+  bool decode_pattern(int64_t* targets, int64_t entry, int64_t count) const;
+  // Adds index k, read at first + offsets[i], to each target. Returns whether any was dropped.
+  bool add_index_at(size_t k, int64_t first, const int64_t* offsets, int64_t count,
+                    int64_t* targets) const;
+  bool add_dense_index(size_t k, const char* values, int64_t count, int64_t* targets) const;
   Entries pair_up(int64_t* targets, int64_t* sources, int64_t entry, int64_t rows,
                   int64_t columns) const;
 
   Indexed indexed_;
   RowLayout rows_;
+  std::optional<ShortAxes> short_axes_;
 };
 
 }  // namespace maskops::cpu

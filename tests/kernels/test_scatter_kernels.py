@@ -113,6 +113,10 @@ PROBLEMS = {
     "along many columns": ("DTTT", elements, (300, 641), 0, (503, 641)),
     "along tall columns": ("DDTT", elements, (70_001, 5), 0, (60_013, 5)),
     "along a middle axis": ("DDTT", elements, (7, 40, 67), 1, (6, 1_100, 65)),
+    "short axes": ("DDTT", elements, (9_001, 5, 3), 1, (9_001, 7, 2)),
+    "short axes, sparse": ("DDSS", elements, (41, 13, 900, 3), 2, (41, 12, 5, 3)),
+    "short axes, shared index": ("DDTT", indexed, (401, 9, 8, 7), ALL, BACK, (5, 1), (4,)),
+    "short axes of rows": ("DDTT", indexed, (401, 9, 8, 7), ALL, (7, 1), (1, 5), BACK),
     "rows of 3": ("DTTT", rows, (50_021, 3), 0, 110_003),
     "rows of 3, repeated": ("LTTT", rows, (15_013, 3), 0, 110_003),
     "rows of 3, as many": ("DDTT", rows, (150_001, 3), 0, 100_003, "hot"),
@@ -483,3 +487,19 @@ def test_rows_in_the_cache_and_beyond_it(cells, is_cached, width, reduce):
     with reaching("direct", is_cached=is_cached):
         found = np.asarray(problem.write(x, updates, reduce, True, index))
     np.testing.assert_array_equal(found.ravel(), expected(problem, x, updates, reduce))
+
+
+@pytest.mark.parametrize("name", [name for name in PROBLEMS if name.startswith("short axes")])
+def test_short_axes_follow_a_pattern(name):
+    rng, problem = build(name)
+    with reaching("direct", has_short_axes=True):
+        check_reduction(problem, rng, "sum", True, "float32")
+
+
+def test_a_bad_index_among_short_axes_raises():
+    x, index = np.zeros((2_001, 5, 3), np.float32), np.zeros((2_001, 7, 3), np.int32)
+    index[1_500, 3, 1] = 5
+    with pytest.raises(Exception, match="index 5 is out of range"):
+        mo.scatter_add(x, 1, index, np.float32(index)).block_until_ready()
+    with pytest.raises(Exception, match="index 5 is out of range"):
+        mo.gather(x, 1, index).block_until_ready()
