@@ -64,7 +64,7 @@ void for_stretches(const Indexed& indexed, int64_t item, bool staged, Pool pool,
     // A random read costs more than the bytes that it brings.
     return pool.for_ranges(walk.entries(), 2 * width * item + 16, [&](int64_t begin, int64_t end) {
       // Short lines go through lists of targets instead, which overlap more cache misses.
-      if (walk.has_lines() && indexed.space.inner_size() >= 32) {
+      if (walk.has_lines() && indexed.space.inner_size() >= kLongLine) {
         return walk.lines(begin, end, most, [&](int64_t entry, Lines lines) {
           lines.source = {0, lines.columns, 1};
           visit({entry, nullptr, lines.rows * lines.columns, walk.rows(), &lines});

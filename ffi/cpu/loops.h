@@ -63,6 +63,7 @@ inline constexpr int64_t kRowsAhead = 32;     // the furthest that a loop prefet
 struct RawIndices {
   const int32_t* indices;
   int64_t first, stride;
+  int64_t highest = INT32_MAX;  // no index is above it
 };
 
 // Consecutive runs of a block's entries: run r is entries [starts[r], starts[r + 1]). Those of a

@@ -9,6 +9,8 @@ namespace {
 
 // With fewer entries, looking at their order costs more than knowing it can save.
 constexpr int64_t kLeastOrderedEntries = 2048;
+// Updates in place hardly wait for each other if no more than this many can share a target.
+constexpr int64_t kMostUnorderedDuplicates = 64;
 // With more reachable elements than this for each update, a pass over them costs more than a sort.
 constexpr int64_t kSparse = 4;
 // The same for a table of single halves that needs no counts, whose passes are all in vectors.
@@ -53,6 +55,12 @@ constexpr int64_t kOwnersOfElements = 4, kRowBytesPerOwner = 16;
 
 int64_t row_width(const Indexed& indexed) {
   return indexed.has_rows() ? indexed.space.inner_size() : 1;
+}
+
+bool has_order_to_use(const ScatterProblem& problem) {
+  const Indexed& indexed = problem.indexed;
+  return problem.reduce != Reduce::kAssign &&  // overwrites do not wait for each other
+         indexed.space.count() >= kLeastOrderedEntries * row_width(indexed);
 }
 
 bool is_too_sparse_for_tables(const ScatterProblem& problem, const Indexed& indexed) {
@@ -166,10 +174,10 @@ bool reduces_in_place(const ScatterProblem& problem, const ReduceLoops& loops) {
   return loops.in_place && (problem.include_self || problem.reduce == Reduce::kAssign);
 }
 
-bool gains_from_order(const ScatterProblem& problem) {
-  const Indexed& indexed = problem.indexed;
-  return problem.reduce != Reduce::kAssign &&  // overwrites do not wait for each other
-         indexed.space.count() >= kLeastOrderedEntries * row_width(indexed);
+bool gains_from_order(const ScatterProblem& problem, const ReduceLoops& loops) {
+  return has_order_to_use(problem) &&
+         !(reduces_in_place(problem, loops) &&
+           problem.indexed.most_duplicates() <= kMostUnorderedDuplicates);
 }
 
 bool gains_from_starts(const ScatterProblem& problem) {
@@ -185,7 +193,7 @@ bool gains_from_ordering(const ScatterProblem& problem, bool in_order) {
   const Measures measures(indexed, problem.out.item, problem.out.item);
   // Narrow rows are quicker to stream into a table than to read out of order, or in short runs.
   const bool has_long_runs = in_order && measures.duplicates >= kLeastRunBesideTable;
-  return gains_from_order(problem) && (measures.is_wide || has_long_runs);
+  return has_order_to_use(problem) && (measures.is_wide || has_long_runs);
 }
 
 Plan plan_ordered(const ScatterProblem& problem) {

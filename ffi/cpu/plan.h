@@ -33,7 +33,7 @@ struct Plan {
 };
 
 // Whether it is worth finding out if the targets ascend.
-bool gains_from_order(const ScatterProblem& problem);
+bool gains_from_order(const ScatterProblem& problem, const ReduceLoops& loops);
 
 // Whether it is worth listing where the runs of ascending ids start, so that they are read only
 // once.

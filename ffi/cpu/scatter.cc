@@ -49,7 +49,7 @@ void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool
   TargetOrder order = {.sorted = sorted_entries(problem.ordering)};
   const std::optional<SortedEntries>& sorted = order.sorted;
   if (!(sorted && gains_from_ordering(problem, sorted->in_order()))) {
-    order = gains_from_order(problem) ? find_order(problem, pool) : TargetOrder();
+    order = gains_from_order(problem, reducer) ? find_order(problem, pool) : TargetOrder();
   }
   const Plan plan =
       sorted ? plan_ordered(problem) : plan_scatter(problem, reducer, order.ascends, pool.size());

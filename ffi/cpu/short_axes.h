@@ -17,6 +17,9 @@ class ShortAxes {
            space.count() > 0;
   }
 
+  // How many inner axes make up a slab.
+  static int slab_rank(const Space& space);
+
   explicit ShortAxes(const Space& space);
 
   // Covers points [begin, end) with visit(first point, count), in blocks that one pattern spans.
@@ -32,13 +35,15 @@ class ShortAxes {
   struct Pattern {
     int64_t first;
     const int64_t* steps;
-    bool is_dense;  // each step is one more than the last
   };
   Pattern pattern(const Space& space, int64_t point, int operand) const {
-    const int64_t skipped = point % slab_;
-    return {space.offset(point - skipped, operand), &steps_[operand * length_ + skipped],
-            is_dense_[operand]};
+    const int64_t skipped = place_in_slab(point);
+    return {space.offset(point - skipped, operand), &steps_[operand * length_ + skipped]};
   }
+
+  int64_t pattern_length() const { return length_; }
+  int64_t place_in_slab(int64_t point) const { return point % slab_; }
+  bool is_even(int operand) const { return is_even_[operand]; }  // its steps are all alike
 
  private:
   // A block takes about as long to set up as this many entries take to combine.
@@ -47,7 +52,7 @@ class ShortAxes {
   int64_t slab_ = 1, span_;  // points in a slab, and in all slabs along the next axis
   int64_t length_;           // of each operand's pattern
   std::vector<int64_t> steps_;
-  std::vector<bool> is_dense_;
+  std::vector<bool> is_even_;
 };
 
 }  // namespace maskops::cpu

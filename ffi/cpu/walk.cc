@@ -11,6 +11,16 @@ constexpr int64_t kFarElements = 128 << 10, kLongElements = 16 << 20;
 // As many as are likely to be left in the shared cache by whatever wrote them.
 constexpr int64_t kCachedElements = 2 << 20;
 
+// Whether all slabs have the same indices, as when a few columns are picked from many rows.
+bool slabs_share_indices(const Indexed& indexed) {
+  const Space& space = indexed.space;
+  if (space.count() <= kMostEntries || indexed.indices.empty()) return false;
+  for (int axis = 0; axis < space.rank() - ShortAxes::slab_rank(space); ++axis) {
+    if (indexed.varies(axis)) return false;
+  }
+  return true;
+}
+
 void write_out(int64_t* __restrict out, ShortAxes::Pattern pattern, int64_t count) {
   for (int64_t i = 0; i < count; ++i) out[i] = pattern.first + pattern.steps[i];
 }
@@ -29,7 +39,21 @@ Walk::Walk(Indexed indexed, bool by_rows, const char* source)
     rows_.target_step = space.inner_stride(Indexed::kTarget);
     space.pop();
   }
-  if (ShortAxes::suits(space)) short_axes_.emplace(space);
+  const bool has_long_lines = has_lines() && space.inner_size() >= kLongLine;
+  const bool shares = !has_long_lines && slabs_share_indices(indexed_);
+  if (shares || ShortAxes::suits(space)) short_axes_.emplace(space);
+  if (shares) share_indices();
+}
+
+void Walk::share_indices() {
+  const auto [lowest, highest] = target_range();
+  if (highest - lowest >= INT32_MAX) return;
+  int64_t targets[kMostEntries];
+  const int64_t count = short_axes_->pattern_length();
+  decode_pattern(targets, 0, count);
+  lowest_shared_ = lowest - indexed_.space.origin(Indexed::kTarget);
+  shared_.resize(count);
+  for (int64_t i = 0; i < count; ++i) shared_[i] = targets[i] < 0 ? -1 : targets[i] - lowest;
 }
 
 Ramp Walk::ramp(int64_t entry, int operand) const {
@@ -65,48 +89,80 @@ bool Walk::add_index_at(size_t k, int64_t first, const int64_t* offsets, int64_t
   const Array& index = indexed_.indices[k].values;
   alignas(64) char values[kMostEntries * sizeof(int64_t)];
   loops().gather(index.item, values, index.at(first), offsets, count, {nullptr, 1, 1, 1, 1});
-  return add_dense_index(k, values, count, targets);
+  return add_index(k, values, 1, count, targets);
 }
 
-bool Walk::add_dense_index(size_t k, const char* values, int64_t count, int64_t* targets) const {
+bool Walk::add_index(size_t k, const char* values, int64_t step, int64_t count,
+                     int64_t* targets) const {
   const IndexArray& index = indexed_.indices[k];
   return loops().add_index(index.values.dtype, targets, 1, count,
-                           {values, {0, 0, 1}, index.bound, index.stride, index.wrap_by}, nullptr);
+                           {values, {0, 0, step}, index.bound, index.stride, index.wrap_by},
+                           nullptr);
 }
 
 void Walk::combine(const Combine& loop, char* target, int64_t begin, int64_t end) const {
-  if (loop.lines && has_lines() && indexed_.space.inner_size() >= 8) {
+  // Lines that share their indices are taken several at a time, however short they are.
+  if (loop.lines && has_lines() && (indexed_.space.inner_size() >= 8 || !shared_.empty())) {
     return lines(begin, end, end - begin,
                  [&](int64_t, const Lines& block) { loop.lines(target, block); });
   }
   raw_pairs(begin, end, [&](const Entries& block) { loop.entries(target, block, rows_); });
 }
 
-bool Walk::has_lines() const { return rows_.width == 1 && has_int32_line(); }
-
-std::optional<Entries> Walk::raw_block(int64_t entry, int64_t count) const {
-  if (!has_int32_line() || indexed_.space.inner_stride(Indexed::kTarget) != 0) return {};
-  const IndexArray& index = indexed_.indices[0];
-  const char* indices = index.values.at(indexed_.space.offset(entry, Indexed::kIndex));
-  // Prefetches the next block's indices, as the hardware loses their stream between blocks.
-  if (entry + 2 * count <= entries())
-    prefetch_row(indices + count * sizeof(int32_t), count * sizeof(int32_t));
-  const Extremes extremes = loops().extremes(DType::kS32, indices, count);
-  if (extremes.lowest >= index.bound || extremes.highest < -index.wrap_by) {
-    index_block(entry, 0).note_bad_index();
-    return Entries{};
-  }
-  if (extremes.lowest < 0 || extremes.highest >= index.bound) return {};
-  const Ramp from = ramp(entry, Indexed::kSource);
-  const RawIndices raw = {reinterpret_cast<const int32_t*>(indices),
-                          indexed_.space.offset(entry, Indexed::kTarget), index.stride};
-  return Entries{nullptr, nullptr, from.first, from.column_step, count, raw};
+bool Walk::has_lines() const {
+  return rows_.width == 1 && has_int32_line() && !ShortAxes::suits(indexed_.space);
 }
 
 bool Walk::has_int32_line() const {
-  return !short_axes_ && indexed_.indices.size() == 1 &&
-         indexed_.indices[0].values.dtype == DType::kS32 &&
+  return indexed_.indices.size() == 1 && indexed_.indices[0].values.dtype == DType::kS32 &&
          indexed_.space.inner_stride(Indexed::kIndex) == 1;
+}
+
+Lines Walk::line(int64_t entry, int64_t rows, int64_t columns) const {
+  return {rows,
+          columns,
+          index_block(entry, 0),
+          ramp(entry, Indexed::kTarget),
+          ramp(entry, Indexed::kSource),
+          rows_.source};
+}
+
+Lines Walk::shared_line(int64_t entry, int64_t count) const {
+  const IndexBlock index = {reinterpret_cast<const char*>(shared_.data()),
+                            {short_axes_->place_in_slab(entry), 0, 1},
+                            INT32_MAX,
+                            1,
+                            0,
+                            indexed_.saw_bad_index};
+  const int64_t slab = short_axes_->pattern(indexed_.space, entry, Indexed::kTarget).first;
+  return {1,           count, index, {slab + lowest_shared_, 0, 0}, ramp(entry, Indexed::kSource),
+          rows_.source};
+}
+
+std::optional<Entries> Walk::raw_block(int64_t entry, int64_t count) const {
+  const bool is_shared = !shared_.empty() && short_axes_->is_even(Indexed::kSource);
+  if (!is_shared &&
+      (short_axes_ || !has_int32_line() || indexed_.space.inner_stride(Indexed::kTarget) != 0))
+    return {};
+  const Lines own = is_shared ? shared_line(entry, count) : line(entry, 1, count);
+  const IndexBlock& index = own.index;
+  const int32_t* indices = reinterpret_cast<const int32_t*>(index.data) + index.ramp.first;
+  // Prefetches the next block's indices, as the hardware loses their stream between blocks.
+  if (!is_shared && entry + 2 * count <= entries())
+    prefetch_row(indices + count, count * sizeof(int32_t));
+  const Extremes extremes =
+      loops().extremes(DType::kS32, reinterpret_cast<const char*>(indices), count);
+  if (extremes.lowest >= index.bound || extremes.highest < -index.wrap_by) {
+    index.note_bad_index();
+    return Entries{};
+  }
+  if (extremes.lowest < 0 || extremes.highest >= index.bound) return {};
+  return Entries{nullptr,
+                 nullptr,
+                 own.source.first,
+                 own.source.column_step,
+                 count,
+                 {indices, own.target.first, index.stride, int64_t(extremes.highest)}};
 }
 
 IndexBlock Walk::index_block(int64_t entry, size_t k) const {
@@ -117,6 +173,10 @@ IndexBlock Walk::index_block(int64_t entry, size_t k) const {
 }
 
 bool Walk::decode(int64_t* targets, int64_t entry, int64_t rows, int64_t columns) const {
+  if (!shared_.empty()) {  // which has noted any bad index
+    const Lines own = shared_line(entry, columns);
+    return loops().add_index(DType::kS32, targets, 1, columns, own.index, &own.target);
+  }
   if (short_axes_) return decode_pattern(targets, entry, columns);
   const Ramp windows = ramp(entry, Indexed::kTarget);
   if (indexed_.indices.empty()) loops().ramp(targets, rows, columns, windows);
@@ -133,10 +193,12 @@ bool Walk::decode_pattern(int64_t* targets, int64_t entry, int64_t count) const 
   write_out(targets, short_axes_->pattern(indexed_.space, entry, Indexed::kTarget), count);
   bool dropped = false;
   for (size_t k = 0; k < indexed_.indices.size(); ++k) {
-    const auto own = short_axes_->pattern(indexed_.space, entry, Indexed::kIndex + k);
+    const int operand = Indexed::kIndex + int(k);
+    const auto own = short_axes_->pattern(indexed_.space, entry, operand);
     const char* first = indexed_.indices[k].values.at(own.first + own.steps[0]);
-    dropped |= own.is_dense ? add_dense_index(k, first, count, targets)
-                            : add_index_at(k, own.first, own.steps, count, targets);
+    dropped |= short_axes_->is_even(operand)
+                   ? add_index(k, first, indexed_.space.inner_stride(operand), count, targets)
+                   : add_index_at(k, own.first, own.steps, count, targets);
   }
   if (dropped) index_block(entry, 0).note_bad_index();
   return dropped;
@@ -147,9 +209,9 @@ Entries Walk::pair_up(int64_t* targets, int64_t* sources, int64_t entry, int64_t
   const Ramp from = ramp(entry, Indexed::kSource);
   Entries block = {targets, nullptr, from.first, from.column_step, rows * columns};
   const bool dropped = decode(targets, entry, rows, columns);
-  if (short_axes_) {
-    const auto pattern = short_axes_->pattern(indexed_.space, entry, Indexed::kSource);
-    if (!pattern.is_dense) write_out(sources, pattern, columns), block.sources = sources;
+  if (short_axes_ && !short_axes_->is_even(Indexed::kSource)) {
+    write_out(sources, short_axes_->pattern(indexed_.space, entry, Indexed::kSource), columns);
+    block.sources = sources;
   } else if (rows > 1 && from.row_step != columns * from.column_step) {
     loops().ramp(sources, rows, columns, from);
     block.sources = sources;

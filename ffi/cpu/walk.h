@@ -11,6 +11,9 @@
 
 namespace maskops::cpu {
 
+// From this length on, a line of indices costs little to start.
+inline constexpr int64_t kLongLine = 32;
+
 class Walk {
  public:
   // With `by_rows`, an entry is a whole run of the inner axis.
@@ -75,8 +78,7 @@ class Walk {
   template <class Visit>
   void lines(int64_t begin, int64_t end, int64_t limit, Visit visit) const {
     indexed_.space.for_each_block(begin, end, limit, [&](int64_t at, int64_t rows, int64_t n) {
-      visit(at, Lines{rows, n, index_block(at, 0), ramp(at, Indexed::kTarget),
-                      ramp(at, Indexed::kSource), rows_.source});
+      visit(at, line(at, rows, n));
     });
   }
 
@@ -115,17 +117,24 @@ class Walk {
   std::optional<Entries> raw_block(int64_t entry, int64_t count) const;
   bool has_int32_line() const;
   bool decode(int64_t* targets, int64_t entry, int64_t rows, int64_t columns) const;
+  Lines line(int64_t entry, int64_t rows, int64_t columns) const;
+  Lines shared_line(int64_t entry, int64_t count) const;
+  void share_indices();
   bool decode_pattern(int64_t* targets, int64_t entry, int64_t count) const;
   // Adds index k, read at first + offsets[i], to each target. Returns whether any was dropped.
   bool add_index_at(size_t k, int64_t first, const int64_t* offsets, int64_t count,
                     int64_t* targets) const;
-  bool add_dense_index(size_t k, const char* values, int64_t count, int64_t* targets) const;
+  bool add_index(size_t k, const char* values, int64_t step, int64_t count, int64_t* targets) const;
   Entries pair_up(int64_t* targets, int64_t* sources, int64_t entry, int64_t rows,
                   int64_t columns) const;
 
   Indexed indexed_;
   RowLayout rows_;
   std::optional<ShortAxes> short_axes_;
+  // If all slabs share their indices: each target's distance from `lowest_shared_` in the pattern,
+  // or -1 for a bad index. That serves as the one index of any block.
+  std::vector<int32_t> shared_;
+  int64_t lowest_shared_ = 0;
 };
 
 }  // namespace maskops::cpu

@@ -252,11 +252,12 @@ class Scatter(Indexed, name="scatter"):
             return kernel._with_last(site, axes, token, x, updates, *indices)
         if cpu_forms.divides_sums(self, site):
             return [self._sum_over_counts(site, token, x, updates, *indices)]
+        updates = broadcast(site.compact(updates), cpu_forms.passed_shape(self, site))
         return self._call(
             site,
             "scatter",
             x.shape,
-            [token, site.compact(x, together=range(x.ndim)), site.compact(updates)],
+            [token, site.compact(x, together=range(x.ndim)), updates],
             indices,
             overwrite=x,
             reduce=self.reduce,

@@ -54,7 +54,10 @@ inline bool widen_ids(int64_t* __restrict out, const char* data, int64_t item, i
   return int64_t(signs) >= 0;
 }
 
-// The block's indices, one after another: where they are, or else in `copy`.
+inline constexpr int kRepeatedTogether = 8;
+
+// The block's indices, one after another: where they are, or else in `copy`, which needs room for
+// kRepeatedTogether more.
 template <class I>
 MASKOPS_INLINE const I* dense_indices(I* __restrict copy, int64_t rows, int64_t columns,
                                       const IndexBlock& block) {
@@ -65,6 +68,22 @@ MASKOPS_INLINE const I* dense_indices(I* __restrict copy, int64_t rows, int64_t 
     // The next block's, as the hardware loses their stream between blocks.
     prefetch_row(indices + n, n * sizeof(I));
     return indices;
+  }
+  if (row_step == 0 && column_step == 1) {
+    memcpy(copy, indices, columns * sizeof(I));
+    for (int64_t done = columns; done < n; done *= 2)
+      memcpy(copy + done, copy, (done < n - done ? done : n - done) * sizeof(I));
+    return copy;
+  }
+  if (column_step == 0) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < columns; i += kRepeatedTogether) {
+        for_block<kRepeatedTogether>(
+            row * columns + i,
+            [=, index = indices[row * row_step]](int64_t at, auto) { copy[at] = index; });
+      }
+    }
+    return copy;
   }
   // Many short rows are copied column by column.
   const auto each = [=](int64_t lines, int64_t line_step, int64_t from_line_step, int64_t length,
@@ -84,7 +103,7 @@ MASKOPS_INLINE const I* dense_indices(I* __restrict copy, int64_t rows, int64_t 
 template <class I>
 bool add_typed_index(int64_t* __restrict targets, int64_t rows, int64_t columns,
                      const IndexBlock block, const Ramp* base) {
-  alignas(64) I copy[kMostEntries];
+  alignas(64) I copy[kMostEntries + kRepeatedTogether];
   const I* indices = dense_indices(copy, rows, columns, block);
   const int64_t n = rows * columns;
   const uint64_t stride = block.stride;
@@ -97,10 +116,11 @@ bool add_typed_index(int64_t* __restrict targets, int64_t rows, int64_t columns,
     return add([=](int64_t i) { return targets[i]; });
   };
   if constexpr (sizeof(I) == 4) {
-    if (stride <= UINT32_MAX &&
+    if (block.bound * stride <= UINT32_MAX &&
         are_below(reinterpret_cast<const int32_t*>(indices), n, block.bound)) {
-      return with_base([=](auto base_of) {
-        for (int64_t i = 0; i < n; ++i) targets[i] = base_of(i) + scaled(indices[i], stride);
+      // Most instruction sets have no product of 64-bit vectors.
+      return with_base([=, narrow = uint32_t(stride)](auto base_of) {
+        for (int64_t i = 0; i < n; ++i) targets[i] = base_of(i) + uint32_t(indices[i]) * narrow;
         return false;
       });
     }

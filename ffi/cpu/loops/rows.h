@@ -25,10 +25,6 @@ MASKOPS_INLINE void prefetch_block(const T* first, int64_t step = 1) {
   }
 }
 
-// Most instruction sets have no product of 64-bit vectors, and this one is several times as quick
-// as what the compiler builds in its place.
-MASKOPS_INLINE int64_t scaled(uint32_t index, uint32_t stride) { return uint64_t{index} * stride; }
-
 // Offsets are computed first, in vectors, as that takes as long as moving a narrow row. The last
 // is repeated for kRowsAhead entries, so that a loop can look ahead without a test.
 using Offsets = int64_t[kMostEntries + kRowsAhead];
@@ -52,10 +48,12 @@ using Offsets = int64_t[kMostEntries + kRowsAhead];
                                              int64_t scale) {
   const Entries entries = block;
   const RawIndices raw = {entries.raw.indices, entries.raw.first * scale,
-                          entries.raw.stride * scale};
+                          entries.raw.stride * scale, entries.raw.highest};
   const int64_t count = entries.count;
-  if (!entries.targets && raw.stride <= UINT32_MAX) {
-    for (int64_t i = 0; i < count; ++i) offsets[i] = raw.first + scaled(raw.indices[i], raw.stride);
+  // Most instruction sets have no product of 64-bit vectors.
+  if (!entries.targets && (raw.highest + 1) * raw.stride <= UINT32_MAX) {
+    const uint32_t stride = raw.stride;
+    for (int64_t i = 0; i < count; ++i) offsets[i] = raw.first + uint32_t(raw.indices[i]) * stride;
   } else {
     for (int64_t i = 0; i < count; ++i) offsets[i] = target_of(entries, i) * scale;
   }

@@ -101,7 +101,7 @@ def _gather(gather: Gather, site: Site, token: Operand, x: Operand, *indices: Op
     # Beside rows, it costs little to store the indices.
     is_given = row >= SLOWLY_READ_ROWS.start or all(index.is_argument for index in indices)
     if gather.eager or (x.is_argument and is_given and site.uses.is_only_returned()):
-        return True
+        return entries > TINY_GATHER_INDICES or work.piece >= SLOWLY_READ_ROWS.start
     if points < x.size and not site.is_in_memory(x):
         return False  # XLA computes only the elements that are read
     # XLA would stack several indices first, and check even one in a pass of its own.

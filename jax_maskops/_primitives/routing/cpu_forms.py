@@ -28,6 +28,7 @@ SMALL_ARRAY = 1 << 11  # elements, for which no second step pays
 TINY_X = 6 << 10  # elements that XLA copies in no time
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
 DIVIDED_ROWS, DIVIDED_X = range(2, 17), 1 << 14  # widths and sizes at which a mean is two sums
+UNBROKEN_ROW = 32  # elements; shorter pieces of a row take longer to find than to build
 SCALED_ROW = 16  # elements; beside fewer, looking up the scale of a mean takes long
 UNROLLED_DOT = 16  # the most terms that are spelt out
 # XLA's select of short rows is a branch. Up to these widths, mispredicting it costs far more than a
@@ -104,6 +105,15 @@ def axes_to_move_last(scatter: Scatter, site: Site) -> frozenset[int]:
     axes, rank = updates.inner_axes, scatter.layout.rank
     is_last = axes == frozenset(range(rank - len(axes), rank))
     return axes if not is_last and axes.isdisjoint(scatter.layout.scattered_axes) else frozenset()
+
+
+def passed_shape(scatter: Scatter, site: Site) -> Shape:
+    """Of a kernel's updates: cut along broadcast axes, unless that leaves short pieces of rows."""
+    row, compact = extent(scatter, site).row_shape, site.operands[2].compact_shape
+    first = len(compact) - len(row)
+    piece = max(inner_run(row, compact[first:], like) for like in (row, (1,) * len(row)))
+    is_broken = not has_cuda_kernels(site) and piece < min(math.prod(row), UNBROKEN_ROW)
+    return (*compact[:first], *row) if is_broken else compact
 
 
 def flattens_scatter(scatter: Scatter, site: Site) -> bool:

@@ -24,6 +24,7 @@ class Extent(NamedTuple):
     index_shape: Shape
     points: int  # of the update space
     most_duplicates: int
+    row_shape: Shape  # the update axes after the last scattered one
 
     @property
     def entries(self) -> int:
@@ -32,6 +33,11 @@ class Extent(NamedTuple):
     @property
     def row(self) -> int:
         return self.points // self.entries
+
+    @property
+    def piece(self) -> int:
+        """How many of a row's elements lie together."""
+        return math.prod(self.row_shape)
 
     @property
     def is_sparse(self) -> bool:
@@ -45,8 +51,10 @@ def extent(kernel: Indexed, site: Site, by_rows: bool = False) -> Extent:
     indices = [own for name, own in named if name == "indices"][: len(layout.indexed_axes)]
     shapes = [index.shape for index in indices]
     cut = [index.compact_along(layout.window_axes) for index in indices] if by_rows else shapes
-    points = math.prod(layout.update_shape(x.shape, shapes))
-    return Extent(x, indices, layout.index_shape(cut), points, layout.most_duplicates(shapes))
+    shape = layout.update_shape(x.shape, shapes)
+    row_shape = shape[max(layout.scattered_axes, default=-1) + 1 :]
+    duplicates = layout.most_duplicates(shapes)
+    return Extent(x, indices, layout.index_shape(cut), math.prod(shape), duplicates, row_shape)
 
 
 def is_one_scatter(scatter: Scatter, x: Operand) -> bool:
