@@ -156,6 +156,7 @@ struct ReduceLoops {
   void (*clear)(char* acc, int64_t n);
   void (*merge)(char* acc, const char* later, int64_t n);
   void (*finish)(const Finish&);
+  bool computes_updates = false;  // as it goes, which takes several times as long as reading them
 };
 
 // A tied sum leaves out the elements that do not tie. A counted maximum also counts its ties.

@@ -7,6 +7,9 @@
 namespace maskops::cpu {
 namespace {
 
+// The traffic that takes as long as an update, as one that is computed, and as finding a target.
+constexpr int64_t kUpdateBytes = 8, kComputedUpdateBytes = 32, kEntryBytes = 16;
+
 // With fewer entries, looking at their order costs more than knowing it can save.
 constexpr int64_t kLeastOrderedEntries = 2048;
 // Updates in place hardly wait for each other if no more than this many can share a target.
@@ -74,7 +77,8 @@ Tiles tiles_for(const ScatterProblem& problem, const ReduceLoops& loops) {
   const Indexed& indexed = problem.indexed;
   const bool overwrites = problem.reduce == Reduce::kAssign;
   const int64_t updates = indexed.space.count();
-  const int64_t for_threads = std::min(updates / kTaskUpdates, kMostTasks);
+  const int64_t for_threads =
+      gains_from_threads(indexed, loops) ? std::min(updates / kTaskUpdates, kMostTasks) : 1;
   const bool sparse = is_too_sparse_for_tables(problem, indexed);
   const int64_t for_cache =
       sparse ? 1 : indexed.reachable_elements() * loops.acc_bytes / kTileBytes;
@@ -165,6 +169,12 @@ CopyX copy_x_for(const ScatterProblem& problem, const Plan& plan) {
 
 }  // namespace
 
+bool gains_from_threads(const Indexed& indexed, const ReduceLoops& loops) {
+  const int64_t updates = indexed.space.count();
+  const int64_t update_bytes = loops.computes_updates ? kComputedUpdateBytes : kUpdateBytes;
+  return updates * update_bytes + updates / row_width(indexed) * kEntryBytes >= kLeastSharedBytes;
+}
+
 bool is_sparse(const Indexed& indexed) {
   return indexed.space.count() * kSparse < indexed.reachable_elements();
 }
@@ -208,7 +218,9 @@ Plan plan_scatter(const ScatterProblem& problem, const ReduceLoops& loops, bool 
   const Indexed tile = tiles[0];
   const Measures measures(tile, problem.out.item, loops.acc_bytes);
   const bool in_place = reduces_in_place(problem, loops);
-  const int64_t pieces = tiles.count() < kEnoughTiles ? pieces_for(measures) : 1;
+  const bool needs_pieces =
+      gains_from_threads(problem.indexed, loops) && tiles.count() < kEnoughTiles;
+  const int64_t pieces = needs_pieces ? pieces_for(measures) : 1;
 
   Plan plan = {strategy_for(problem, tile, measures, ascending, in_place, pieces), tiles};
   if (plan.strategy == Strategy::kLastWriters) {

@@ -32,6 +32,9 @@ struct Plan {
   int64_t owners = 1;  // ranges of a piece's targets, each with a thread of its own
 };
 
+// Whether there are enough updates for more than one thread.
+bool gains_from_threads(const Indexed& indexed, const ReduceLoops& loops);
+
 // Whether it is worth finding out if the targets ascend.
 bool gains_from_order(const ScatterProblem& problem, const ReduceLoops& loops);
 

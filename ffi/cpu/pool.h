@@ -15,12 +15,19 @@ namespace maskops::cpu {
 // Less memory traffic than this is done sooner than another thread wakes up.
 inline constexpr int64_t kMinTaskBytes = 256 << 10;
 
+// A whole job with less than this is quicker on one core. In a program, its operands are in that
+// core's cache, and what comes next wants the result there.
+inline constexpr int64_t kLeastSharedBytes = 2560 << 10;
+
 class Pool {
  public:
   Pool() = default;  // runs everything on the calling thread
   explicit Pool(xla::ffi::ThreadPool& threads) : threads_(&threads) {}
 
   int64_t size() const;
+
+  // Without the other threads, if a job of this much traffic is too small for them.
+  Pool for_job(int64_t bytes) const { return bytes < kLeastSharedBytes ? Pool() : *this; }
 
   // Runs task(0) to task(count - 1) and waits for them. Rethrows the first exception.
   template <class Task>
@@ -47,11 +54,12 @@ class Pool {
   // the pool, else in turn, each with the whole pool.
   template <class Task>
   void for_problems(int64_t count, int64_t bytes_each, const Task& task) const {
-    if (bytes_each >= 2 * kMinTaskBytes && count < 4 * size()) {
-      for (int64_t i = 0; i < count; ++i) task(i, *this);
+    const Pool pool = for_job(count * bytes_each);
+    if (bytes_each >= 2 * kMinTaskBytes && count < 4 * pool.size()) {
+      for (int64_t i = 0; i < count; ++i) task(i, pool);
       return;
     }
-    for_ranges(count, bytes_each, [&](int64_t begin, int64_t end) {
+    pool.for_ranges(count, bytes_each, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) task(i, Pool());
     });
   }

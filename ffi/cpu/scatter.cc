@@ -46,6 +46,8 @@ void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool
   const Reader x(problem.x, 0, problem.x.size != out.size);
   if (indexed.space.count() == 0) return copy_all(x, out, pool);
 
+  const Pool for_x = pool;
+  if (!gains_from_threads(indexed, reducer)) pool = pool.for_job(2 * out.size * out.item);
   TargetOrder order = {.sorted = sorted_entries(problem.ordering)};
   const std::optional<SortedEntries>& sorted = order.sorted;
   if (!(sorted && gains_from_ordering(problem, sorted->in_order()))) {
@@ -55,7 +57,7 @@ void run_scatter(const ScatterProblem& problem, const ReduceLoops& reducer, Pool
       sorted ? plan_ordered(problem) : plan_scatter(problem, reducer, order.ascends, pool.size());
   if (recording) record(plan);
 
-  plan.copy_x == CopyX::kFirst ? copy_all(x, out, pool) : advise_huge_pages(out);
+  plan.copy_x == CopyX::kFirst ? copy_all(x, out, for_x) : advise_huge_pages(out);
   const Scatter scatter = {problem, plan, reducer, plan.copy_x == CopyX::kInStrategy ? &x : nullptr,
                            sorted ? &*sorted : nullptr};
   const Pool within_tile = plan.tiles.count() < 2 * pool.size() ? pool : Pool();
@@ -84,6 +86,7 @@ void scatter_floats(std::span<float> out, Reduce reduce, float start, const Inde
   problem.indexed = indexed;
   ReduceLoops reducer = float_loops(reduce);
   reducer.accumulate = updates.combine;
+  reducer.computes_updates = true;
   run_scatter(problem, reducer, pool);
 }
 
