@@ -24,7 +24,7 @@ class Extent(NamedTuple):
     index_shape: Shape
     points: int  # of the update space
     most_duplicates: int
-    row_shape: Shape  # the update axes after the last scattered one
+    row_shape: Shape  # the update axes after the last one along which an index changes
 
     @property
     def entries(self) -> int:
@@ -52,9 +52,10 @@ def extent(kernel: Indexed, site: Site, by_rows: bool = False) -> Extent:
     shapes = [index.shape for index in indices]
     cut = [index.compact_along(layout.window_axes) for index in indices] if by_rows else shapes
     shape = layout.update_shape(x.shape, shapes)
-    row_shape = shape[max(layout.scattered_axes, default=-1) + 1 :]
-    duplicates = layout.most_duplicates(shapes)
-    return Extent(x, indices, layout.index_shape(cut), math.prod(shape), duplicates, row_shape)
+    index_shape = layout.index_shape(cut)
+    varied = (at + 1 for at, size in enumerate(index_shape) if size != 1)
+    row_shape = shape[max(varied, default=0) :]
+    return Extent(x, indices, index_shape, math.prod(shape), layout.most_duplicates(shapes), row_shape)
 
 
 def is_one_scatter(scatter: Scatter, x: Operand) -> bool:
