@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_maskops import _dtypes
-from jax_maskops._plain.addressing import Addressing, positions
+from jax_maskops._plain.addressing import ALL, Addressing, positions
 from jax_maskops._shapes.layout import Layout, Shape, Window
 
 MASKED_ROW = 16  # elements; from here on, XLA spends less on counting cells than on moving them
@@ -62,21 +62,30 @@ class Packing:
         """A row for each cell. Those that are not `paired` get any."""
         return self._cells.gather(packed, checked=True)
 
-    def pack(self, x: Array) -> Array:
+    def pack(self, x: Array, in_order: bool) -> Array:
+        """`in_order` says that the last duplicate wins in XLA's scatter."""
         if self._devices > 1:
             return self._cells.scatter_once(self.shape, x)
         row = math.prod(x.shape[x.ndim - self._row_rank :])
         if (isinstance(row, int) and row < MASKED_ROW) or 0 in x.shape:
-            return self._cells.scatter(lax.scatter, jnp.zeros(self.shape, x.dtype), x)
-        return self._rows_of(x)
+            return self._packed(self.shape, x, np.zeros((), x.dtype), in_order and row == 1)
+        return self._rows_of(x, in_order)
 
-    def _rows_of(self, x: Array) -> Array:
+    def _packed(self, shape: Shape, cells: Array, padding: np.ndarray, in_order: bool) -> Array:
+        """In order, a cell that is left out writes padding where the next selected one will go.
+
+        Dropping it would be a branch, and a mispredicted one costs more than writing an element.
+        """
+        places = Addressing(self._layout, shape, [self._place], ALL if in_order else self._kept)
+        cells = jnp.where(self._kept, cells, padding) if in_order else cells
+        return places.scatter(lax.scatter, jnp.full(shape, padding), cells)
+
+    def _rows_of(self, x: Array, in_order: bool) -> Array:
         """Packs only the cells' numbers, and then reads no row that is left out."""
         (axis,), shapes = self._layout.indexed_axes, [self._place.shape]
         shape = (*self._place.shape[:axis], self.shape[axis], *[1] * len(self.shape[axis + 1 :]))
         numbers = positions(self._layout, shapes)
-        cells = Addressing(self._layout, shape, [self._place], self._kept)
-        sources = cells.scatter(lax.scatter, jnp.full(shape, -1, numbers.dtype), numbers)
+        sources = self._packed(shape, numbers, np.full((), -1, numbers.dtype), in_order)
         x = x.reshape(*self.shape[:axis], -1, *self.shape[axis + 1 :])
         targets = tuple(None if at == axis else Window(at) for at in range(x.ndim))
         return Addressing(Layout(targets, x.ndim), x.shape, [sources], sources >= 0).gather(x)

@@ -267,7 +267,8 @@ class Compress(Selection, name="compress"):
         return [packed.reshape(self._packed_shape(x.shape))]
 
     def plain(self, site: Site, token: Array, x: Array, mask: Array) -> list[Array]:
-        return [self._packing(site, token, x, mask).pack(x).reshape(self._packed_shape(x.shape))]
+        packed = self._packing(site, token, x, mask).pack(x, in_order=site.platform == "cpu")
+        return [packed.reshape(self._packed_shape(x.shape))]
 
     def batched(self, batch: Batch, token: Array, x: Array, mask: Array) -> list[Array]:
         token, batched = one_token(token), self._batched()

@@ -14,6 +14,7 @@ from jax_maskops._plain.masked import MASKED_ROW
 from jax_maskops._plain.targets import MOST_FUSED
 from jax_maskops._primitives.routing.cpu_forms import FEW_INDICES, counts_ties_apart
 from jax_maskops._primitives.routing.sizes import (
+    Extent,
     extent,
     inner_run,
     is_one_scatter,
@@ -36,6 +37,7 @@ TINY_COMPRESS, TINY_EXPAND, TINY_SHARED_MASK = 4, 12, 32  # elements of each pro
 STEP_ELEMENTS, STEP_INDICES, STEP_CELLS = 1 << 11, 384, 64
 LARGE_READ, STORED_READ = 1 << 18, 1 << 15  # elements
 STACKED_ROW = 8  # elements; up to here, XLA spends about as long on several indices as on their row
+LONG_LINE = 32  # indices along the last axis
 SLOWLY_READ_ROWS = range(8, 65)  # widths at which XLA stores rows in 2 to 4 times the kernel's time
 LIBRARY_DTYPES = ("bfloat16", "float32", "float64")  # XLA reduces these in a library
 NARROW_MESSAGE = 4  # elements; such messages cost less to build than to look up one by one
@@ -107,13 +109,21 @@ def _gather(gather: Gather, site: Site, token: Operand, x: Operand, *indices: Op
     # XLA would stack several indices first, and check even one in a pass of its own.
     is_short = row <= STACKED_ROW if indices[1:] else row == 1 and indices[0].dtype == np.int32
     if is_short and entries >= FEW_INDICES:
-        return points > x.size or site.is_in_memory(x)
+        return (points > x.size or site.is_in_memory(x)) and _reads_long_lines(gather, work)
     if points >= STORED_READ and _library_reads(site, x, row):
         return True
     # XLA reads columns with the indices first, and transposes them again for each use.
     reads_columns = len(x.shape) - 1 in gather.layout.indexed_axes and points > entries
     is_slow = reads_columns or row in SLOWLY_READ_ROWS
     return is_slow and points >= LARGE_READ and site.uses.outlasts_one_pass()
+
+
+def _reads_long_lines(gather: Gather, work: Extent) -> bool:
+    """Whether the kernel finds its indices in long lines, and need not spell out short ones."""
+    shape, windows = work.index_shape, gather.layout.window_axes
+    is_list = all(math.prod(own.compact_shape) == work.entries for own in work.indices)
+    is_list &= all(shape[axis] == 1 for axis in windows)
+    return is_list or next(size for size in reversed(shape) if size != 1) >= LONG_LINE
 
 
 def _library_reads(site: Site, x: Operand, row: int) -> bool:

@@ -55,7 +55,9 @@ def extent(kernel: Indexed, site: Site, by_rows: bool = False) -> Extent:
     index_shape = layout.index_shape(cut)
     varied = (at + 1 for at, size in enumerate(index_shape) if size != 1)
     row_shape = shape[max(varied, default=0) :]
-    return Extent(x, indices, index_shape, math.prod(shape), layout.most_duplicates(shapes), row_shape)
+    return Extent(
+        x, indices, index_shape, math.prod(shape), layout.most_duplicates(shapes), row_shape
+    )
 
 
 def is_one_scatter(scatter: Scatter, x: Operand) -> bool:
