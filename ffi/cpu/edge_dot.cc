@@ -43,7 +43,7 @@ void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids,
   const uint64_t last_edge = graph.edges - 1, last_sender = graph.sender_count - 1,
                  last_receiver = graph.receiver_count - 1;
   constexpr int64_t kRoom = kMostEntries + kRowsAhead;
-  int64_t numbers[kRoom], senders[kRoom] = {}, receivers[kRoom] = {};
+  int64_t numbers[kRoom], senders[kRoom], receivers[kRoom];
   // Negative if an id is out of range.
   const auto signs_of = [&](int64_t i) {
     return senders[i] | (last_sender - senders[i]) | receivers[i] | (last_receiver - receivers[i]);
@@ -69,6 +69,7 @@ void dot_range(const Graph& graph, const EdgeRows& rows, const Id* sender_ids,
       are_in_range &= read(senders, sender_ids, graph.sender_count);
       are_in_range &= read(receivers, receiver_ids, graph.receiver_count);
     }
+    for (int64_t* ids : {senders, receivers}) std::fill(ids + known, ids + count + kRowsAhead, 0);
     if (!are_in_range) graph.note_bad_id();
     int64_t kept = are_in_range ? count : 0;
     for (int64_t i = kept; i < count; ++i) {

@@ -6,14 +6,15 @@ A check in a step is a pass over the indices each time, and on a mesh or a GPU a
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
-from jax.extend.core.primitives import scan_p, while_p
+from jax.extend.core.primitives import cond_p, scan_p, while_p
 
+from jax_maskops import _dtypes
 from jax_maskops._lowering.module import per_module
 from jax_maskops._lowering.place import CALLS, Places
 from jax_maskops._lowering.sharding import Aval
@@ -30,7 +31,8 @@ from jax_maskops._primitives.routing import checks
 
 # These cost little to compute a second time, for all steps at once.
 _CHEAP = {"reshape", "squeeze", "broadcast_in_dim", "transpose", "slice", "split", "unstack"}
-_CHEAP |= {"convert_element_type", "add", "sub", "mul"}
+_CHEAP |= {"convert_element_type", "add", "sub", "mul", "clamp"}
+_CHEAP |= {"eq", "ne", "lt", "le", "gt", "ge", "not", "and", "or"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,13 +66,42 @@ class _Known:
         return value(self)
 
 
+class _Branch(NamedTuple):
+    """Of a cond whose choice is known."""
+
+    choice: _Known
+    number: int
+
+
+class _EarlyCheck(NamedTuple):
+    check: Check  # of one value
+    value: _Known
+    branches: tuple[_Branch, ...]  # that a step takes to reach it
+
+    def run(self, operands: Sequence[Array]) -> None:
+        values = self.value.of_all_steps(operands)
+        for choice, number in self.branches:
+            taken = choice.of_all_steps(operands) == number
+            taken = lax.expand_dims(taken, range(taken.ndim, values.ndim))
+            values = jnp.where(taken, values, values.dtype.type(0))
+        self.check(values)
+
+    def can_skip_other_branches(self) -> bool:
+        """Whether a 0 can stand for the value in each step that does not reach the check."""
+        (limits,), scans = self.check.ranges, self.value.changes_in
+        choices = [own.choice.changes_in for own in self.branches]
+        fits = all(own == scans[: len(own)] for own in choices)
+        return not choices or (fits and limits.low <= 0 <= limits.high)
+
+
 class _Hoisting:
-    """Finds the checks that every step runs on known values."""
+    """Finds the checks of known values, in steps that are known to reach them."""
 
     def __init__(self, ctx: Context, pays: Callable[[Site | None, _Known, Aval], bool]):
         self._places = per_module(ctx, Places)
         self._pays = functools.partial(pays, cpu_site(ctx.replace(avals_in=[]), []))
-        self._checks: list[tuple[Check, _Known]] = []
+        self._checks: list[_EarlyCheck] = []
+        self._branches: tuple[_Branch, ...] = ()  # around the code that is being searched
 
     def is_of_use(self, *jaxprs: Jaxpr) -> bool:
         """XLA may run the checks beside the loop, so nothing may be watching these parts of it."""
@@ -79,8 +110,8 @@ class _Hoisting:
     def check(self, *operands: Array) -> list[Array]:
         """Runs those that were found, on the loop's operands."""
         with own_settings():
-            for check, known in self._checks:
-                check(known.of_all_steps(operands))
+            for check in self._checks:
+                check.run(operands)
         return []  # their side effects keep them
 
     def step_without_checks(
@@ -129,30 +160,45 @@ class _Hoisting:
             outer = [[own.aval for own in side] for side in (equation.invars, equation.outvars)]
             step, length = parameters["jaxpr"], parameters["length"]
             parameters["jaxpr"] = self.step_without_checks(step, length, operands, outer)
+        elif equation.primitive is cond_p and isinstance(operands[0], _Known):
+            parameters["branches"] = self._branches_without_checks(
+                parameters["branches"], *operands
+            )
         return equation.replace(params=parameters)
+
+    def _branches_without_checks(
+        self, branches: Sequence[Jaxpr], choice: _Known, *operands: Any
+    ) -> tuple[Jaxpr, ...]:
+        around, found = self._branches, []
+        for number, branch in enumerate(branches):
+            self._branches = (*around, _Branch(choice, number))
+            found.append(self.without_checks(branch, operands))
+        self._branches = around
+        return tuple(found)
 
     def _hoisted(self, jaxpr: Jaxpr, equation: Any, operands: Sequence[Any]) -> Check:
         check, place = equation.params["kernel"], self._places.of(jaxpr, equation)
         if check.slot is not None or place is None:  # a slot is for the earliest error
             return check
-        done = [
-            at
-            for at, own in enumerate(operands)
-            if isinstance(own, _Known)
-            and at not in check.done
-            and self._pays(own, equation.invars[at].aval)
-        ]
-        for at in done:
-            early = dataclasses.replace(check, ranges=(check.ranges[at],), moved_from=place)
-            self._checks.append((early, operands[at]))
-        return dataclasses.replace(check, done=check.done.union(done))
+        done = set(check.done)
+        for at, own in enumerate(operands):
+            if (
+                isinstance(own, _Known)
+                and at not in done
+                and self._pays(own, equation.invars[at].aval)
+            ):
+                alone = dataclasses.replace(check, ranges=(check.ranges[at],), moved_from=place)
+                if (early := _EarlyCheck(alone, own, self._branches)).can_skip_other_branches():
+                    self._checks.append(early)
+                    done.add(at)
+        return dataclasses.replace(check, done=frozenset(done))
 
 
 def _known_results(equation: Any, operands: Sequence[Any]) -> dict[Any, _Known]:
     """Without those larger than their input, which for all steps might not fit in memory."""
     if equation.primitive.name not in _CHEAP or any(own is None for own in operands):
         return {}
-    if not all(jnp.issubdtype(own.aval.dtype, jnp.integer) for own in equation.invars):
+    if not all(_dtypes.kind(own.aval.dtype) in ("b", "i", "u") for own in equation.invars):
         return {}  # floats might be rounded differently in the step
     changing = [own for own in operands if isinstance(own, _Known) and own.changes_in]
     scans, per_step = next(((own.changes_in, own.per_step) for own in changing), ((), 0))

@@ -250,7 +250,7 @@ class Scatter(Indexed, name="scatter"):
         if axes := cpu_forms.axes_to_move_last(self, site):
             kernel = dataclasses.replace(self, implementation="ffi")
             return kernel._with_last(site, axes, token, x, updates, *indices)
-        if cpu_forms.divides_sums(self, site):
+        if cpu_forms.splits_mean(self, site):
             return [self._sum_over_counts(site, token, x, updates, *indices)]
         updates = broadcast(site.compact(updates), cpu_forms.passed_shape(self, site))
         return self._call(

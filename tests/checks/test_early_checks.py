@@ -76,6 +76,57 @@ def test_an_index_from_the_carry_is_still_checked_beside_one_from_the_inputs():
     assert "index 5 is out of range for axis 0" in error_of(function, table, np.int32([0, 1, 0]))
 
 
+def nothing(_):
+    return 0.0
+
+
+# Each reads pair[1] if pair[0] is 1, and otherwise leaves it alone.
+BRANCHES = {
+    "cond": lambda pair: lax.cond(pair[0] == 1, read, nothing, pair[1]),
+    "switch": lambda pair: lax.switch(pair[0], [nothing, read, nothing], pair[1]),
+    "nested": lambda pair: lax.cond(
+        pair[0] > 0, lambda i: lax.cond(pair[0] < 2, read, nothing, i), nothing, pair[1]
+    ),
+    "scan in a branch": lambda pair: lax.cond(
+        pair[0] == 1, lambda i: summed(lambda w: w * read(i))(HALVES), nothing, pair[1]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_a_branch_that_the_inputs_choose_is_checked_only_where_it_is_taken(name):
+    function, pairs = jax.jit(summed(BRANCHES[name])), np.int32([[0, 9], [1, 4], [5, -9], [1, 2]])
+    assert loop_depths_of_checks(function, pairs) == [0]
+    assert function(pairs) == 6
+    pairs[3, 1] = 8
+    assert "index 8 " in error_of(function, pairs)
+
+
+def test_a_constant_in_a_branch_that_no_step_takes_raises_nothing():
+    def function(flags, index):
+        return summed(lambda flag: lax.cond(flag, read, nothing, index))(flags)
+
+    assert jax.jit(function)(np.array([False, False]), 9) == 0
+    assert "index 9 " in error_of(jax.jit(function), np.array([False, True]), 9)
+
+
+@either_type
+def test_a_branch_checks_sharded_inputs_before_the_loop(kind):
+    def function(flags, ids):
+        def step(pair):
+            taken = lambda own: mo.index_select(TABLE, 0, own)  # noqa: E731
+            return lax.cond(pair[0], taken, lambda own: own * np.float32(0), pair[1])
+
+        return lax.map(step, (flags, ids))
+
+    ids = np.int32([[1] * 4, [1, 1, 9, 1]])
+    with jax.set_mesh(jax.make_mesh((4,), ("p",), (kind,))):
+        jitted, ids = jax.jit(function), jax.device_put(ids, P(None, "p"))
+        assert loop_depths_of_checks(jitted, np.array([True, False]), ids) == [0]
+        assert jitted(np.array([True, False]), ids).sum() == 4
+        assert "index 9 " in error_of(jitted, np.array([False, True]), ids)
+
+
 def test_a_step_that_two_scans_share_is_checked_in_both():
     shared = jax.jit(read)
 

@@ -61,7 +61,7 @@ LOOPS = {
     "inner jit": summed(jax.jit(read)),
     "checkpoint": summed(jax.checkpoint(read)),
     "branches": summed(lambda i: lax.cond(i % 2 == 0, read, lambda i: read(i) * 1.0, i)),
-    "map": lambda ids: lax.map(lambda i: read(i | 0), ids).sum(),
+    "map": lambda ids: lax.map(lambda i: read(i ^ 0), ids).sum(),
     "vmap": lambda ids: jax.vmap(summed(read))(ids.reshape(2, -1)).sum(),
     "while": in_while_loop,
     "test": in_test,
@@ -189,7 +189,7 @@ def test_a_loop_without_checks_is_left_as_it_is():
 def test_rounds_copy_neither_a_donated_carry_nor_a_table():
     def function(x, table, ids):
         def step(x, i):
-            return mo.at(x)[i | 0].add(mo.at(table)[i | 0].get()), None
+            return mo.at(x)[i ^ 0].add(mo.at(table)[i ^ 0].get()), None
 
         return lax.scan(step, x, ids)[0]
 
@@ -211,10 +211,10 @@ def test_a_gradient_checks_too():
 @either_type
 def test_devices_meet_once_in_a_round(kind, manual):
     def function(ids):
-        return lax.map(lambda i: mo.index_select(TABLE, 0, i | 0), ids)
+        return lax.map(lambda i: mo.index_select(TABLE, 0, i ^ 0), ids)
 
     def on_shard(ids):
-        return lax.map(lambda i: lax.psum(mo.index_select(TABLE, 0, i | 0), "p"), ids)
+        return lax.map(lambda i: lax.psum(mo.index_select(TABLE, 0, i ^ 0), "p"), ids)
 
     mapped = jax.shard_map(on_shard, in_specs=P(None, "p"), out_specs=P())
     ids = np.tile(IDS[:, None] % 7, 4)

@@ -503,3 +503,20 @@ def test_a_bad_index_among_short_axes_raises():
         mo.scatter_add(x, 1, index, np.float32(index)).block_until_ready()
     with pytest.raises(Exception, match="index 5 is out of range"):
         mo.gather(x, 1, index).block_until_ready()
+
+
+@pytest.mark.parametrize(
+    ("count", "width", "strategy"),
+    [(100_000, 1, "direct"), (120_000, 1, "tables"), (4_000, 64, "direct"), (6_000, 64, "tables")],
+)
+def test_a_small_job_is_not_cut_up_for_threads(count, width, strategy):
+    rng = np.random.default_rng(0)
+    with reaching(strategy, tiles=1):
+        check_reduction(rows(rng, (50, width), 0, count), rng, "sum", True, "float32")
+
+
+@pytest.mark.parametrize(("count", "strategy"), [(64, "direct"), (65, "runs")])
+def test_the_order_of_a_few_ids_is_not_looked_at(count, strategy):
+    rng = np.random.default_rng(0)
+    with reaching(strategy):
+        check_reduction(rows(rng, (900, 9, 3), 1, count, "sorted"), rng, "sum", True, "float32")

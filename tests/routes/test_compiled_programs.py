@@ -337,3 +337,25 @@ def test_a_row_that_is_broadcast_into_the_updates_is_computed_once(implementatio
     compiled = jax.jit(windowed).lower(rows, ids).compile()
     assert re.search(r"= f32\[(1,)?130\]\S* fusion\(", compiled.as_text())
     np.testing.assert_allclose(compiled(rows, ids), np.tile(100 * np.hanning(130), (9, 1)), 0, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("given", "passed"),
+    [
+        ((900, 1, 2), "900x40x2"),
+        ((900, 40, 1), "900x40x2"),
+        ((1, 1, 2), "1x40x2"),
+        ((900, 1, 1), "900x1x1"),
+        ((1, 40, 2), "1x40x2"),
+    ],
+)
+def test_broadcast_updates_are_built_only_to_keep_rows_whole(given, passed):
+    rng = np.random.default_rng(0)
+    x, ids = np.zeros((50, 40, 2), np.float32), rng.integers(50, size=900, dtype=np.int32)
+    updates = rng.integers(9, size=given).astype(np.float32)
+    lowered = jax.jit(lambda x, i, v: mo.at(x)[i].add(v)).lower(x, ids, updates)
+    assert re.search(rf"@maskops_scatter.*, tensor<{passed}xf32>", lowered.as_text())
+    found = lowered.compile()(x, ids, updates)
+    expected = x.copy()
+    np.add.at(expected, ids, updates)
+    np.testing.assert_array_equal(found, expected)

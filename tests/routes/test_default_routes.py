@@ -94,6 +94,20 @@ ROUTES = {
         ["scatter"],
         ["scatter"],
     ),
+    "many scalars along long lines": (
+        lambda x, i: mo.gather(x, 1, jnp.tile(i, 64).reshape(-1, 32)) * 2,
+        IDS,
+        ["gather"],
+        ["gather"],
+    ),
+    "many scalars along short lines": (
+        lambda x, i: mo.gather(x, 1, jnp.tile(i, 64).reshape(-1, 16)) * 2,
+        IDS,
+        [],
+        ["gather"],
+    ),
+    "a few columns": (lambda x, i: mo.index_select(x, 1, i), IDS[:200], [], []),
+    "many columns": (lambda x, i: mo.index_select(x, 1, i), IDS, ["gather"], ["gather"]),
     "fewer scalars": (lambda x, i: mo.at(x[0])[jnp.tile(i, 63)].get() * 2, IDS, [], ["gather"]),
     "scalars by bytes": (
         lambda x, i: mo.at(x[0])[jnp.tile(i, 64)].get() * 2,
@@ -257,7 +271,7 @@ def test_outside_any_program(name, monkeypatch):
 
     def recorded(kernel, site):
         is_native = uses_kernel(kernel, site)
-        is_divided = kernel.name == "scatter" and cpu_forms.divides_sums(kernel, site)
+        is_divided = kernel.name == "scatter" and cpu_forms.splits_mean(kernel, site)
         is_composed = is_divided or getattr(kernel, "adds", False)
         if is_native and site.arrays and not is_composed:
             found.append(kernel.name)

@@ -27,7 +27,10 @@ FEW_INDICES = 1 << 16  # these cost less to compute again than to store
 SMALL_ARRAY = 1 << 11  # elements, for which no second step pays
 TINY_X = 6 << 10  # elements that XLA copies in no time
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
-DIVIDED_ROWS, DIVIDED_X = range(2, 17), 1 << 14  # widths and sizes at which a mean is two sums
+SPLIT_MEAN_ROWS, SPLIT_MEAN_X = (
+    range(2, 17),
+    1 << 14,
+)  # widths and sizes at which a mean is two sums
 UNBROKEN_ROW = 32  # elements; shorter pieces of a row take longer to find than to build
 SCALED_ROW = 16  # elements; beside fewer, looking up the scale of a mean takes long
 UNROLLED_DOT = 16  # the most terms that are spelt out
@@ -79,13 +82,13 @@ def _reduces_many(site: Site, work: Extent) -> bool:
     return site.platform == "cpu" and not why_no_kernel(site) and work.points > FEW_INDICES
 
 
-def divides_sums(scatter: Scatter, site: Site) -> bool:
+def splits_mean(scatter: Scatter, site: Site) -> bool:
     """Whether a mean is a sum in float32 over a count, which spares a kernel's float64 tables."""
     if scatter.reduce != "mean" or scatter.implementation or not has_cpu_kernels(site):
         return False
     work = extent(scatter, site)
-    is_large = work.x.size >= DIVIDED_X and not work.is_sparse
-    return is_large and work.row in DIVIDED_ROWS and work.x.dtype.name in ("float32", "bfloat16")
+    is_large = work.x.size >= SPLIT_MEAN_X and not work.is_sparse
+    return is_large and work.row in SPLIT_MEAN_ROWS and work.x.dtype.name in ("float32", "bfloat16")
 
 
 def counts_ties_apart(scatter: Scatter, site: Site) -> bool:
