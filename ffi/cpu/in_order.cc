@@ -29,9 +29,26 @@ SmallVector<int64_t, 8> even_ranges(const Walk& walk, int64_t begin, int64_t end
   return edges;
 }
 
-void count_entries(int64_t* counts, const Entries block) {
-  for (int64_t i = 0; i < block.count; ++i) ++counts[target_of(block, i)];
-}
+// Counts the entries of each target, as a sum of ones.
+class Counter {
+ public:
+  Counter(int64_t* counts, bool far_targets)
+      : counts_(reinterpret_cast<char*>(counts)),
+        ones_{reinterpret_cast<const char*>(&kOne), 1, 1, 1, 1, far_targets} {
+    if (counts) add_ = loops().reduce(Reduce::kSum, DType::kS64, sizeof(kOne), false).accumulate;
+  }
+
+  void operator()(const Entries& block) const {
+    add_.entries(counts_, {block.targets, nullptr, 0, 0, block.count, block.raw}, ones_);
+  }
+
+ private:
+  static constexpr int64_t kOne = 1;
+
+  char* counts_;
+  RowLayout ones_;
+  Combine add_;
+};
 
 }  // namespace
 
@@ -42,7 +59,8 @@ void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, i
   const int64_t owners = edges.size() - 1;
   // A thread that has nothing else to do takes over the counting.
   const bool counts_apart = counts && end - begin >= kTaskUpdates && pool.size() > owners;
-  int64_t* const own_counts = counts_apart ? nullptr : counts;
+  const bool owners_count = counts && !counts_apart;
+  const Counter count(counts, walk.rows().far_targets && walk.rows().width == 1);
   record_choice("owners_at_work", owners);
   record_choice("counts_apart", counts_apart);
   record_choice("has_short_axes", walk.has_short_axes());
@@ -53,13 +71,11 @@ void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, i
   }
   const auto add_block = [&](const Entries& block) {
     combine.entries(acc, block, walk.rows());
-    if (own_counts) count_entries(own_counts, block);
+    if (owners_count) count(block);
   };
 
   pool.run(owners + counts_apart, [&](int64_t owner) {
-    if (owner == owners) {
-      return walk.raw_pairs(begin, end, [=](const Entries& all) { count_entries(counts, all); });
-    }
+    if (owner == owners) return walk.raw_pairs(begin, end, count);
     const int64_t low = edges[owner], high = edges[owner + 1];
     const auto owns = [=](const LongSums::Stop& stop) {
       return low <= stop.target && stop.target < high;
@@ -68,7 +84,8 @@ void combine_in_order(const Scatter& scatter, const Walk& walk, int64_t begin, i
     const auto add_up_to = [&](int64_t stop) {
       const int64_t start = std::exchange(done, stop);
       if (owners > 1) return walk.pairs_within(start, stop, low, high, add_block);
-      own_counts ? walk.raw_pairs(start, stop, add_block) : walk.combine(combine, acc, start, stop);
+      owners_count ? walk.raw_pairs(start, stop, add_block)
+                   : walk.combine(combine, acc, start, stop);
     };
     for (const LongSums::Stop& stop : long_sums.stops()) {
       if (owns(stop)) add_up_to(stop.entry), long_sums.set_aside(stop);

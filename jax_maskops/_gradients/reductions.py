@@ -46,8 +46,12 @@ def _mean_backward(
     scatter: Scatter, ct: Array, _: None, token: Array, x: Array, updates: Array, *indices: Array
 ) -> ByName:
     counts = scatter.counts(token, x.shape, indices) + int(scatter.include_self)
-    share = _share(ct, jnp.maximum(counts, 1))
-    spread = scatter.gather()(token, share, *indices)
+    share, read = _share(ct, jnp.maximum(counts, 1)), scatter.gather()
+    if is_sparse(x.size, filled(updates, scatter.layout, x, indices).size):
+        own_counts = read.prefer_xla()(token, counts, *indices)
+        spread = _share(read(token, ct, *indices), jnp.maximum(own_counts, 1))
+    else:
+        spread = read(token, share, *indices)
     return {"x": _own_share(scatter, ct, share, token, indices), "updates": spread}
 
 

@@ -359,3 +359,13 @@ def test_broadcast_updates_are_built_only_to_keep_rows_whole(given, passed):
     expected = x.copy()
     np.add.at(expected, ids, updates)
     np.testing.assert_array_equal(found, expected)
+
+
+def test_the_gradient_of_a_sparse_mean_divides_only_the_rows_that_it_reads():
+    def pulled_back(rows, ids, cotangent):
+        return jax.vjp(lambda rows: mo.segment_mean(rows, ids, ROWS), rows)[1](cotangent)[0]
+
+    assert scratch_bytes(compiled(pulled_back, NEW, IDS, X)) < X_BYTES / 100
+    ids, cotangent = np.int32([5, 9, 5, 0, 5, 5, 9, 7]), np.ones((ROWS, WIDTH), np.float32)
+    found = jax.jit(pulled_back)(cotangent[:8], ids, cotangent)
+    assert (1 / np.bincount(ids)[ids] == found.T).all()

@@ -156,6 +156,18 @@ ROUTES = {
         ["scatter"] * 3,
         ["scatter"] * 3,
     ),
+    "mean into many cells": (
+        lambda x, i: mo.segment_mean(x[:256].ravel(), jnp.tile(i, 64), 1 << 16),
+        IDS,
+        ["scatter"] * 3,
+        ["scatter"] * 3,
+    ),
+    "mean into fewer cells": (
+        lambda x, i: mo.segment_mean(x[:256].ravel(), jnp.tile(i, 64), 1 << 15),
+        IDS,
+        ["scatter"],
+        ["scatter"],
+    ),
     "mean into wider rows": (
         lambda x, i: mo.segment_mean(x[:1024, :17], i, 1024),
         IDS,
@@ -271,8 +283,8 @@ def test_outside_any_program(name, monkeypatch):
 
     def recorded(kernel, site):
         is_native = uses_kernel(kernel, site)
-        is_divided = kernel.name == "scatter" and cpu_forms.splits_mean(kernel, site)
-        is_composed = is_divided or getattr(kernel, "adds", False)
+        is_split = kernel.name == "scatter" and cpu_forms.splits_mean(kernel, site)
+        is_composed = is_split or getattr(kernel, "adds", False)
         if is_native and site.arrays and not is_composed:
             found.append(kernel.name)
         return is_native
@@ -453,3 +465,13 @@ def test_a_short_plain_dot_is_spelt_out(width):
     x = np.random.default_rng(0).integers(9, size=(1024, 2, width)).astype(np.float32)
     assert ("stablehlo.reduce" in dot.lower(x, IDS).as_text()) == (width > 16)
     assert np.array_equal(dot(x, IDS), (x * x[::-1]).sum(-1))
+
+
+def test_a_mean_of_scalars_in_two_sums_neither_overflows_nor_stalls():
+    ids = np.arange(1 << 20, dtype=np.int32) % (1 << 17)
+    ids[ids >= 1 << 16] = 3
+    mean = jax.jit(lambda data, ids: mo.segment_mean(data, ids, 1 << 16))
+    for value in np.float32([0.1, 3e38]):
+        data = np.full(ids.shape, value)
+        assert kernels(mean.lower(data, ids).as_text()) == ["scatter"] * 3
+        np.testing.assert_allclose(mean(data, ids), value, 1e-4)

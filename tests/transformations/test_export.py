@@ -33,7 +33,7 @@ def test_plain_jax_exports_with_symbolic_shapes(case):
     assert_close(exported.call(*case.inputs("drop")), case.expected(*case.inputs("drop")))
 
 
-@pytest.mark.parametrize(("index", "loops"), [(lambda i: i, 1), (lambda i: i | 0, 2)])
+@pytest.mark.parametrize(("index", "loops"), [(lambda i: i, 1), (lambda i: i ^ 0, 2)])
 def test_an_exported_loop_keeps_its_check(index, loops):
     """Before its first step, or after each round of them."""
     function = jax.jit(lambda x, ids: jax.lax.map(lambda i: mo.index_select(x, 0, index(i)), ids))

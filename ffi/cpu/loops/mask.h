@@ -77,7 +77,8 @@ int64_t expand(char* result, Stream x_stream, const uint8_t* mask, int64_t n, St
         continue;
       }
     }
-    if (kept != out) memcpy(out, kept, sizeof(T) * (n - i < kGroup ? n - i : kGroup));
+    if (kept != out && n - i < kGroup) memcpy(out, kept, sizeof(T) * (n - i));
+    if (kept != out && n - i >= kGroup) memcpy(out, kept, sizeof(T) * kGroup);  // in vectors
     for (; bits && used < room; bits &= bits - 1) out[__builtin_ctzll(bits)] = *packed.at(used++);
   }
   return used;

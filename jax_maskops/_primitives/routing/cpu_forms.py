@@ -31,6 +31,7 @@ SPLIT_MEAN_ROWS, SPLIT_MEAN_X = (
     range(2, 17),
     1 << 14,
 )  # widths and sizes at which a mean is two sums
+SPLIT_MEAN_SCALARS, SPLIT_MEAN_TERMS = 1 << 16, 16  # the same for scalars: cells, and terms of each
 UNBROKEN_ROW = 32  # elements; shorter pieces of a row take longer to find than to build
 SCALED_ROW = 16  # elements; beside fewer, looking up the scale of a mean takes long
 UNROLLED_DOT = 16  # the most terms that are spelt out
@@ -87,8 +88,13 @@ def splits_mean(scatter: Scatter, site: Site) -> bool:
     if scatter.reduce != "mean" or scatter.implementation or not has_cpu_kernels(site):
         return False
     work = extent(scatter, site)
-    is_large = work.x.size >= SPLIT_MEAN_X and not work.is_sparse
-    return is_large and work.row in SPLIT_MEAN_ROWS and work.x.dtype.name in ("float32", "bfloat16")
+    size, dtype = work.x.size, work.x.dtype.name
+    if work.is_sparse:
+        return False
+    if work.row == 1:
+        is_large = size >= SPLIT_MEAN_SCALARS and work.points <= SPLIT_MEAN_TERMS * size
+        return is_large and dtype == "float32"
+    return size >= SPLIT_MEAN_X and work.row in SPLIT_MEAN_ROWS and dtype in ("float32", "bfloat16")
 
 
 def counts_ties_apart(scatter: Scatter, site: Site) -> bool:
