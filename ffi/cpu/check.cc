@@ -17,14 +17,14 @@ std::optional<Extremes> bad_extremes(const CheckProblem& problem, size_t operand
   const Array& values = problem.values[operand];
   std::mutex mutex;
   std::optional<Extremes> bad;
-  pool.for_job(values.size * values.item)
-      .for_ranges(values.size, values.item, [&](int64_t begin, int64_t end) {
-        const Extremes own = loops().extremes(values.dtype, values.at(begin), end - begin);
-        if (own.lowest >= problem.lows[operand] && own.highest <= problem.highs[operand]) return;
-        const std::lock_guard lock(mutex);
-        const Extremes known = bad.value_or(own);
-        bad = {std::min(known.lowest, own.lowest), std::max(known.highest, own.highest)};
-      });
+  pool = pool.for_job(values.size * values.item);
+  pool.for_ranges(values.size, values.item, [&](int64_t begin, int64_t end) {
+    const Extremes own = loops().extremes(values.dtype, values.at(begin), end - begin);
+    if (own.lowest >= problem.lows[operand] && own.highest <= problem.highs[operand]) return;
+    const std::lock_guard lock(mutex);
+    const Extremes known = bad.value_or(own);
+    bad = {std::min(known.lowest, own.lowest), std::max(known.highest, own.highest)};
+  });
   return bad;
 }
 

@@ -54,7 +54,7 @@ def test_a_loop_reports_its_first_bad_step_each_time_it_runs(compiled):
 
     def step(x, ids):
         for _ in range(3):
-            x = mo.index_add(x, 0, ids | 0, jnp.sin(x[:2]))  # which only its step can check
+            x = mo.index_add(x, 0, ids ^ 0, jnp.sin(x[:2]))  # which only its step can check
         return x, None
 
     loop = compiled(lambda ids: jax.lax.scan(step, jnp.ones(5), ids)[0])

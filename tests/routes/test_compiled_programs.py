@@ -369,3 +369,8 @@ def test_the_gradient_of_a_sparse_mean_divides_only_the_rows_that_it_reads():
     ids, cotangent = np.int32([5, 9, 5, 0, 5, 5, 9, 7]), np.ones((ROWS, WIDTH), np.float32)
     found = jax.jit(pulled_back)(cotangent[:8], ids, cotangent)
     assert (1 / np.bincount(ids)[ids] == found.T).all()
+
+
+def test_broadcast_updates_are_not_built_if_they_would_be_huge():
+    arrays = like(50, 1000, 2), like(100_000, dtype="int32"), like(100_000, 1, 2)
+    assert scratch_bytes(compiled(lambda x, i, v: mo.at(x)[i].add(v), *arrays)) < 1 << 20

@@ -9,7 +9,7 @@ namespace maskops::cpu::MASKOPS_LEVEL {
 
 // Rows come in no order that the hardware could foresee, so loops fetch this many entries ahead.
 inline constexpr int64_t kAhead = 16;
-// A scatter spends less time on each row, so it prefetches further ahead, up to what fits in L1.
+// A scatter spends less time on each row, so it prefetches further ahead, by up to this many bytes.
 inline constexpr int64_t kElementsAhead = 64, kBytesAhead = 3 << 10;
 
 MASKOPS_INLINE int64_t rows_ahead(int64_t row_bytes) {

@@ -27,12 +27,11 @@ FEW_INDICES = 1 << 16  # these cost less to compute again than to store
 SMALL_ARRAY = 1 << 11  # elements, for which no second step pays
 TINY_X = 6 << 10  # elements that XLA copies in no time
 TIED_ROW, TIED_DUPLICATES = 4, 12  # up to these, ties are quicker to count in a second scatter
-SPLIT_MEAN_ROWS, SPLIT_MEAN_X = (
-    range(2, 17),
-    1 << 14,
-)  # widths and sizes at which a mean is two sums
-SPLIT_MEAN_SCALARS, SPLIT_MEAN_TERMS = 1 << 16, 16  # the same for scalars: cells, and terms of each
+# A mean is two sums at these widths from this size of x on, or for this many cells of few terms.
+SPLIT_MEAN_ROWS, SPLIT_MEAN_X = range(2, 17), 1 << 14
+SPLIT_MEAN_SCALARS, SPLIT_MEAN_TERMS = 1 << 16, 16
 UNBROKEN_ROW = 32  # elements; shorter pieces of a row take longer to find than to build
+MOST_BUILT = 1 << 24  # elements of a broadcast that may be built for that, or as many as x has
 SCALED_ROW = 16  # elements; beside fewer, looking up the scale of a mean takes long
 UNROLLED_DOT = 16  # the most terms that are spelt out
 # XLA's select of short rows is a branch. Up to these widths, mispredicting it costs far more than a
@@ -118,11 +117,13 @@ def axes_to_move_last(scatter: Scatter, site: Site) -> frozenset[int]:
 
 def passed_shape(scatter: Scatter, site: Site) -> Shape:
     """Of a kernel's updates: cut along broadcast axes, unless that leaves short pieces of rows."""
-    row, compact = extent(scatter, site).row_shape, site.operands[2].compact_shape
-    first = len(compact) - len(row)
+    work, compact = extent(scatter, site), site.operands[2].compact_shape
+    row, first = work.row_shape, len(compact) - len(work.row_shape)
     piece = max(inner_run(row, compact[first:], like) for like in (row, (1,) * len(row)))
-    is_broken = not has_cuda_kernels(site) and piece < min(math.prod(row), UNBROKEN_ROW)
-    return (*compact[:first], *row) if is_broken else compact
+    if has_cuda_kernels(site) or piece >= min(work.piece, UNBROKEN_ROW):
+        return compact
+    built = (*compact[:first], *row)
+    return built if math.prod(built) <= max(MOST_BUILT, work.x.size) else compact
 
 
 def flattens_scatter(scatter: Scatter, site: Site) -> bool:
