@@ -196,6 +196,7 @@ void run() {
   }
   for (const auto dtype : {ffi::F32, ffi::F16, ffi::BF16, ffi::S32, ffi::C64}) {
     indexed(dtype, 70001, 900, 1, true, Spread::kPadded);
+    if (dtype == ffi::F32) indexed(dtype, 110001, 900, 2, true, Spread::kPadded);
     indexed(dtype, 3000, 100, 37, true, Spread::kPadded);
     indexed(dtype, 150001, 1000, 1, true, Spread::kHot);
     indexed(dtype, 300, 20000, 7, true, Spread::kUniform);
