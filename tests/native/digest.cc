@@ -196,7 +196,6 @@ void run() {
   }
   for (const auto dtype : {ffi::F32, ffi::F16, ffi::BF16, ffi::S32, ffi::C64}) {
     indexed(dtype, 70001, 900, 1, true, Spread::kPadded);
-    if (dtype == ffi::F32) indexed(dtype, 110001, 900, 2, true, Spread::kPadded);
     indexed(dtype, 3000, 100, 37, true, Spread::kPadded);
     indexed(dtype, 150001, 1000, 1, true, Spread::kHot);
     indexed(dtype, 300, 20000, 7, true, Spread::kUniform);
@@ -206,7 +205,7 @@ void run() {
   indexed(ffi::F32, 40000, 9000, 5, true, Spread::kSorted);
   indexed(ffi::F32, 140000, 900, 1, true, Spread::kSorted);
   indexed(ffi::F32, 1100, 700, 200, false, Spread::kUniform);
-  indexed(ffi::F32, 70000, 1000, 2, true, Spread::kUniform);
+  indexed(ffi::F32, 110001, 1000, 2, true, Spread::kUniform);
   indexed(ffi::F32, 60000, 70000, 5, true, Spread::kHot);
   graph(ffi::F32, 9000, 4000, 2, 37, Spread::kHot);
   graph(ffi::F32, 9000, 400, 2, 37, Spread::kPadded);
